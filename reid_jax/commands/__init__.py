@@ -1,0 +1,44 @@
+"""The verbs of `reid-jax`. Each imports the library only when it runs, so that help is instant."""
+
+import argparse
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+
+from reid_jax.commands import run
+from reid_jax.errors import UserError
+
+VERBS = (run,)
+
+
+@contextlib.contextmanager
+def exit_on_user_error() -> Iterator[None]:
+    """Turn a fault that the user can mend into one message, with no traceback."""
+    try:
+        yield
+        sys.stdout.flush()
+    except BrokenPipeError:  # As after `| head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+    except (UserError, OSError) as error:
+        sys.exit(f"Error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser("reid-jax", description="Person re-identification in JAX.")
+    verbs = parser.add_subparsers(required=True, metavar="VERB")
+    for verb in VERBS:
+        name = verb.__name__.rpartition(".")[2]
+        own = verbs.add_parser(
+            name, help=verb.__doc__, description=verb.__doc__, allow_abbrev=False
+        )
+        verb.add_arguments(own)
+        own.set_defaults(verb=verb)
+    args, args_left = parser.parse_known_args(argv)
+    if args_left and args.verb is not run:
+        parser.error(f"unrecognised arguments: {' '.join(args_left)}")
+    with exit_on_user_error():
+        args.verb.execute(argparse.Namespace(**vars(args), overrides=args_left))

@@ -1,0 +1,1 @@
+"""Records, data set layouts, decoding, sampling and augmentation."""

@@ -1,0 +1,132 @@
+"""A data set: its records, and the way to their images."""
+
+import dataclasses
+import hashlib
+import os
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from PIL import Image
+
+from reid_jax import files
+from reid_jax.data import images
+from reid_jax.data.records import Records
+from reid_jax.errors import UserError
+from reid_jax.features import Rows
+
+THREADS = min(os.cpu_count() or 1, 8)
+
+
+@dataclass(frozen=True)
+class Folder:
+    """Reads images by their path below a root."""
+
+    root: str
+
+    def read(self, path: str) -> bytes:
+        return files.read(os.path.join(self.root, path))
+
+    def checksum(self, path: str) -> str:
+        return hashlib.sha256(self.read(path)).hexdigest()
+
+    def open(self, path: str) -> Image.Image:
+        return images.decode(self.read(path), os.path.join(self.root, path))
+
+    def fault(self, path: str) -> str:
+        """Return what is wrong with an image, if anything."""
+        try:
+            self.open(path)
+        except UserError as error:
+            return str(error)
+        return ""
+
+
+@dataclass(frozen=True)
+class Dataset:
+    layout: str
+    folder: Folder
+    records: Records
+    notes: tuple[str, ...] = ()
+    seeded_split: bool = False  # The split was drawn, and did not come with the data.
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def __getitem__(self, rows: Rows) -> Self:
+        return dataclasses.replace(self, records=self.records[rows])
+
+    def split(self, name: str) -> Self:
+        return self[self.records.split == name]
+
+    def rooted(self) -> Records:
+        """Return the records with whole paths, for a CSV that lies elsewhere."""
+        paths = [os.path.join(self.folder.root, path) for path in self.records.path.tolist()]
+        masks = [
+            mask and os.path.join(self.folder.root, mask) for mask in self.records.mask.tolist()
+        ]
+        return dataclasses.replace(self.records, path=np.array(paths), mask=np.array(masks))
+
+    def stored_size(self, size: images.Size) -> images.Size:
+        """Return the crops' own size, if they share one below `size`; otherwise `size`."""
+        sample = np.sort(self.records.path)[:: len(self) // 64 + 1].tolist()
+        sizes = {
+            self.folder.open(path).size[::-1] for path in sample if not self.folder.fault(path)
+        }
+        own = sizes.pop() if len(sizes) == 1 else size
+        return own if own[0] <= size[0] and own[1] <= size[1] else size
+
+    def pixels(self, rows: np.ndarray, size: images.Size) -> np.ndarray:
+        """Decode rows of any shape to uint8 [..., height, width, 3]."""
+        paths = self.records.path[rows.ravel()].tolist()
+        decoded = np.empty((len(paths), *size, 3), np.uint8)
+
+        def fill(index: int) -> None:
+            decoded[index] = images.pixels(self.folder.open(paths[index]), size)
+
+        _in_threads(fill, range(len(paths)))
+        return decoded.reshape(*rows.shape, *size, 3)
+
+    def faults(self) -> list[str]:
+        """Decode every image, and return what is wrong with each: mostly nothing."""
+        return _in_threads(self.folder.fault, self.records.path.tolist())
+
+    def fingerprint(self) -> str:
+        """Hash the records and the bytes of their images. Moving the folder changes nothing."""
+        try:
+            checksums = [self.folder.checksum(path) for path in self.records.path.tolist()]
+        except UserError:
+            self.checked(skip_bad_images=False)  # It names every bad image, not only the first.
+            raise
+        return files.digest(self.records.rows(), checksums)
+
+    def checked(self, skip_bad_images: bool) -> Self:
+        """Refuse missing and damaged images, or on request drop and count them."""
+        faults = self.faults()
+        bad = [fault for fault in faults if fault]
+        if bad and (not skip_bad_images or len(bad) == len(self)):
+            raise UserError(
+                f"{len(bad):,} of {len(self):,} images cannot be used:\n  "
+                + "\n  ".join(bad[:10])
+                + "\nTo go on without them, pass --config.data.skip_bad_images=true to a run, "
+                "or --skip-bad-images to a command."
+            )
+        if not bad:
+            return self
+        good = self[np.array([not fault for fault in faults])]
+        return dataclasses.replace(good, notes=(*self.notes, f"Skipped {len(bad):,} bad images."))
+
+
+def _in_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    """Map in order. Items go in runs, as one small image is less work than a future."""
+
+    def run(part: Iterable[Any]) -> list[Any]:
+        return [function(item) for item in part]
+
+    if len(items) <= 32:
+        return run(items)
+    with ThreadPoolExecutor(THREADS) as pool:
+        parts = pool.map(run, (items[start : start + 32] for start in range(0, len(items), 32)))
+        return [result for part in parts for result in part]

@@ -1,0 +1,67 @@
+"""Finds which layout a root has, and reads it. To add a layout, add its reader to LAYOUTS."""
+
+import dataclasses
+from collections.abc import Callable
+
+from reid_jax import files
+from reid_jax.data.dataset import Dataset, Folder
+from reid_jax.data.layouts import cuhk03, market, msmt17, prepared, table, two_cameras, unlabelled
+from reid_jax.data.layouts.listing import subfolders
+from reid_jax.data.records import split_by_person
+from reid_jax.errors import UserError, listed
+from reid_jax.features import JUNK
+
+# A reader returns None where the path is not in its layout.
+LAYOUTS: dict[str, Callable[[files.Path], Dataset | None]] = {
+    "a CSV with the columns path,person,camera": table.read,
+    "the output of `reid-jax prepare`": prepared.read,
+    "Market-1501 or DukeMTMC-reID": market.read,
+    "MSMT17": msmt17.read,
+    "VIPeR": two_cameras.read_viper,
+    "CUHK01": two_cameras.read_cuhk01,
+    "CUHK03": cuhk03.read,
+}
+MAX_SUBFOLDERS = 32  # A folder with more is not the parent of a data set.
+
+
+def load_dataset(
+    root: files.PathLike, *, seed: int = 0, test_people: int = 0, allow_unlabelled: bool = False
+) -> Dataset:
+    """Read a data set from its root or the root's parent. One with no split gets a seeded one."""
+    path = files.absolute(root)
+    if not path.exists():
+        raise UserError(f"{root} does not exist. Give a data set's folder, or a CSV.")
+    dataset = _read(path) or _read_child(path)
+    if dataset is None and allow_unlabelled and path.is_dir():
+        dataset = unlabelled.read(path)
+    if dataset is None:
+        raise UserError(f"{root} holds no data set in a known layout: {'; '.join(LAYOUTS)}.")
+    junk = dataset.records.person == JUNK
+    notes = [*dataset.notes, *([f"Dropped {junk.sum():,} junk images."] if junk.any() else [])]
+    records = dataset.records[~junk]
+    if not len(records):
+        raise UserError(f"{root} looks like {dataset.layout}, but it lists no usable images.")
+    if seeded := bool(test_people) or (records.split == "").all():
+        records = split_by_person(records, seed, test_people)
+        notes.append(f"Split by person with seed {seed}.")
+    return dataclasses.replace(dataset, records=records, notes=tuple(notes), seeded_split=seeded)
+
+
+def open_folder(root: str) -> Folder:
+    """Return the reader for paths that a feature file holds."""
+    dataset = prepared.read(files.absolute(root))
+    return Folder(root) if dataset is None else dataset.folder
+
+
+def _read(path: files.Path) -> Dataset | None:
+    return next((found for read in LAYOUTS.values() if (found := read(path)) is not None), None)
+
+
+def _read_child(parent: files.Path) -> Dataset | None:
+    children = subfolders(parent) if parent.is_dir() else []
+    if len(children) > MAX_SUBFOLDERS:
+        return None
+    found = {child.name: data for child in children if (data := _read(child)) is not None}
+    if len(found) > 1:
+        raise UserError(f"{parent} holds several data sets ({listed(found)}). Name one of them.")
+    return next(iter(found.values()), None)

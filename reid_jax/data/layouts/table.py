@@ -1,0 +1,163 @@
+"""A user's CSV, as spreadsheets save it."""
+
+import csv
+import datetime
+import io
+import math
+import os
+import re
+import unicodedata
+from collections.abc import Iterator
+
+import numpy as np
+
+from reid_jax import files
+from reid_jax.data.dataset import Dataset, Folder
+from reid_jax.data.records import Record, Records
+from reid_jax.errors import UserError, listed
+from reid_jax.features import JUNK, SPLITS
+
+DEFAULT_NAME = "records.csv"  # A folder that holds this file stands for it.
+REQUIRED = ("path", "person", "camera")
+DELIMITERS = ",;\t|"
+HEADER_LINES = 20  # A title may stand above the header.
+
+
+def read(path: files.Path) -> Dataset | None:
+    source = path / DEFAULT_NAME if path.is_dir() else path
+    if not source.exists() or source.suffix.lower() not in (".csv", ".tsv", ".txt"):
+        return None
+    clock = _Clock()
+    lines, rows = [], []
+    for line, cells in _rows(source):
+        try:
+            rows.append(_record(cells, clock))
+        except ValueError as error:
+            raise UserError(f"{source} line {line}: {error}.") from error
+        lines.append(line)
+    records = Records.of(rows)
+    _refuse_leaks(source, records, lines)
+    return Dataset("CSV", Folder(str(source.parent)), records)
+
+
+def write(path: files.PathLike, records: Records) -> None:
+    """Write the columns that are in use."""
+    columns = {name: column.tolist() for name, column in vars(records).items()}
+    columns["time"] = ["" if math.isnan(time) else time for time in columns["time"]]
+    used = {name: cells for name, cells in columns.items() if any(cell != "" for cell in cells)}
+    files.write(path, files.csv_text([list(used), *zip(*used.values())]))
+
+
+def _rows(source: files.Path) -> Iterator[tuple[int, dict[str, str]]]:
+    """Yield each line's number, and its cells by column."""
+    try:
+        lines = io.StringIO(source.read_bytes().decode("utf-8-sig"), newline=None).readlines()
+    except UnicodeDecodeError as error:
+        raise UserError(f"{source} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
+    top, delimiter, header = _header(source, lines)
+    reader = csv.reader(lines[top:], delimiter=delimiter, skipinitialspace=True)
+    try:
+        for cells in reader:
+            cells = [_clean(cell) for cell in cells]
+            if any(cells[len(header) :]):
+                raise csv.Error(f"more cells than columns; quote any that hold {delimiter!r}")
+            if any(cells) and [cell.lower() for cell in cells] != header:
+                cells += [""] * (len(header) - len(cells))
+                yield top + reader.line_num, dict(zip(header, cells))
+    except csv.Error as error:
+        raise UserError(f"{source} line {top + reader.line_num}: {error}.") from error
+
+
+def _header(source: files.Path, lines: list[str]) -> tuple[int, str, list[str]]:
+    """Return the header's line number, its delimiter and its column names."""
+    closest: list[str] = []
+    for number, line in enumerate(lines[:HEADER_LINES], 1):
+        for delimiter in DELIMITERS:
+            cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True))
+            header = [_clean(cell).lower() for cell in cells]
+            found = [name for name in REQUIRED if name in header]
+            closest = max(closest, found, key=len)
+            if len(found) < len(REQUIRED):
+                continue
+            if twice := [name for name in Record._fields if header.count(name) > 1]:
+                raise UserError(f"{source} has the column {listed(twice)} twice. Remove one.")
+            return number, delimiter, header
+    missing = listed(name for name in REQUIRED if name not in closest)
+    raise UserError(f"{source} has no column for: {missing}. Its header needs path,person,camera.")
+
+
+def _clean(cell: str) -> str:
+    cell = cell.strip()
+    escaped = cell.startswith("'") and cell[1:].startswith(files.FORMULA_STARTS)
+    return cell[1:] if escaped else cell
+
+
+def _record(cells: dict[str, str], clock: "_Clock") -> Record:
+    for name in (*REQUIRED, "split"):
+        if cells.get(name) == "":
+            raise ValueError(f"no {name}; add one or remove the row")
+    split = cells.get("split", "").lower()
+    if split and split not in SPLITS:
+        raise ValueError(f"the split is {cells['split']!r}; use train, query or gallery")
+    return Record(
+        path=cells["path"].replace("\\", "/"),
+        # An accented letter has two spellings in Unicode, and both must be one name.
+        person=unicodedata.normalize("NFC", cells["person"]),
+        camera=unicodedata.normalize("NFC", cells["camera"]),
+        split=split,
+        time=clock.seconds(cells["time"]) if cells.get("time") else math.nan,
+        track=cells.get("track", ""),
+        mask=cells.get("mask", "").replace("\\", "/"),
+    )
+
+
+class _Clock:
+    """Reads a column of times, which must all be of one kind to be comparable."""
+
+    def __init__(self) -> None:
+        self.kind = ""
+
+    def seconds(self, text: str) -> float:
+        if re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", text):
+            raise ValueError(f"the comma in the time {text!r} is ambiguous; use a decimal point")
+        try:
+            kind, seconds = "seconds", float(text.replace(",", "."))
+        except ValueError:
+            kind, seconds = _date(text)
+        if not math.isfinite(seconds):
+            raise ValueError(f"the time is {text!r}; leave the cell empty if it is unknown")
+        if self.kind not in ("", kind):
+            raise ValueError(f"the time {text!r} is {kind}, after rows with {self.kind}; use one")
+        self.kind = kind
+        return seconds
+
+
+def _date(text: str) -> tuple[str, float]:
+    try:
+        moment = datetime.datetime.fromisoformat(text)
+    except ValueError:
+        raise ValueError(
+            f"the time {text!r} is neither seconds nor ISO 8601; write it like 2024-01-31 14:05:00"
+        ) from None
+    if moment.tzinfo:
+        return "a date with a time zone", moment.timestamp()
+    return "a date with no time zone", moment.replace(tzinfo=datetime.UTC).timestamp()
+
+
+def _refuse_leaks(source: files.Path, records: Records, lines: list[int]) -> None:
+    first_line: dict[str, int] = {}
+    root = str(source.parent)
+    for path, line in zip(records.path.tolist(), lines):
+        earlier = first_line.setdefault(os.path.normpath(os.path.join(root, path)), line)
+        if earlier != line:
+            raise UserError(
+                f"{source} lists {path} on lines {earlier} and {line}. An image that is in two "
+                "splits, or counts twice, would inflate the scores. Remove one row."
+            )
+    train = records.split == "train"
+    both = np.intersect1d(records.person[train], records.person[~train & (records.person != JUNK)])
+    if len(both):
+        raise UserError(
+            f"{source} has people in both training and test ({listed(both)}), which would inflate "
+            "the scores. Keep each person on one side, or rename them if they differ."
+        )

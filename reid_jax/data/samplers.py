@@ -1,0 +1,101 @@
+"""Samplers. A batch is a pure function of (labels, seed, step), so a resumed run is exact."""
+
+import functools
+
+import numpy as np
+
+from reid_jax.errors import UserError
+from reid_jax.labels import groups
+
+Batch = dict[str, np.ndarray]  # `rows` names the items to fetch; every array leads with the batch.
+
+
+class RandomImages:
+    """Every image once an epoch. Batches run on across epochs, so they are always full."""
+
+    def __init__(self, person: np.ndarray, batch_size: int, seed: int) -> None:
+        self.person, self.batch_size = person, batch_size
+        self._epoch = functools.lru_cache(2)(
+            lambda epoch: np.random.default_rng([seed, epoch]).permutation(len(person))
+        )
+
+    def __call__(self, step: int) -> Batch:
+        epoch, place = divmod(step * self.batch_size + np.arange(self.batch_size), len(self.person))
+        rows = np.concatenate(
+            [self._epoch(each)[place[epoch == each]] for each in np.unique(epoch)]
+        )
+        return {"rows": rows.astype(np.int32), "person": self.person[rows]}
+
+
+class PeopleAndImages:
+    """Several images of each of several people, repeating images only where a person lacks more."""
+
+    def __init__(self, person: np.ndarray, people: int, images: int, seed: int) -> None:
+        self.person, self.people, self.images, self.seed = person, people, images, seed
+        self.rows_of = groups(person)
+        if people > len(self.rows_of):
+            raise UserError(
+                f"A batch needs {people} people, but training has only {len(self.rows_of)}. "
+                "Lower people_per_batch, or add people."
+            )
+
+    def __call__(self, step: int) -> Batch:
+        rng = np.random.default_rng([self.seed, step])
+        chosen = rng.choice(len(self.rows_of), self.people, replace=False)
+        rows = np.concatenate([self._images(self.rows_of[person], rng) for person in chosen])
+        return {"rows": rows.astype(np.int32), "person": self.person[rows]}
+
+    def _images(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return np.resize(rng.permutation(rows), self.images)
+
+
+class CrossCameraPairs(PeopleAndImages):
+    """Two images of each person, from two cameras wherever the person has two."""
+
+    def __init__(self, person: np.ndarray, camera: np.ndarray, people: int, seed: int) -> None:
+        super().__init__(person, people, 2, seed)
+        self.camera = camera
+
+    def _images(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        rows = rng.permutation(rows)
+        elsewhere = rows[self.camera[rows] != self.camera[rows[0]]]
+        return np.array([rows[0], elsewhere[0] if len(elsewhere) else rows[-1]])
+
+
+class CameraSequences:
+    """The fusion paper's sequences: one random image from each camera that saw a person.
+
+    Column 0 of `rows` is the positive, from a camera left out at random. The views follow in the
+    order of their camera numbers, and `mask` [batch, steps] is False on the padding after them.
+    """
+
+    def __init__(self, person: np.ndarray, camera: np.ndarray, batch_size: int, seed: int) -> None:
+        self.batch_size, self.seed = batch_size, seed
+        self.order = np.lexsort((camera, person))
+        counts = np.zeros((person.max() + 1, camera.max() + 1), np.int64)
+        np.add.at(counts, (person, camera), 1)
+        firsts = counts.cumsum().reshape(counts.shape) - counts
+        usable = (counts > 0).sum(1) > 1
+        if usable.sum() < 2:
+            raise UserError(
+                "The GRU trains on people seen by two cameras or more, and needs at least 2 such "
+                f"training people; the data has {usable.sum()}. Add some, or leave the GRUs out, "
+                "as with --config.eval.methods=single,mean."
+            )
+        seen_first = np.argsort(counts[usable] == 0, axis=1, kind="stable")
+        self.cameras = (counts[usable] > 0).sum(1)
+        seen_first = seen_first[:, : self.cameras.max()]
+        self.counts = np.take_along_axis(counts[usable], seen_first, 1)
+        self.firsts = np.take_along_axis(firsts[usable], seen_first, 1)
+
+    def __call__(self, step: int) -> Batch:
+        rng = np.random.default_rng([self.seed, step])
+        person = np.resize(rng.permutation(len(self.cameras)), self.batch_size)
+        cameras = self.cameras[person, None]
+        left_out = rng.integers(cameras)
+        steps = np.arange(self.counts.shape[1] - 1)
+        mask = steps < cameras - 1
+        slots = np.hstack([left_out, np.where(mask, steps + (steps >= left_out), 0)])
+        cells = person[:, None], slots
+        rows = self.order[self.firsts[cells] + rng.integers(self.counts[cells])]
+        return {"rows": rows.astype(np.int32), "person": person.astype(np.int32), "mask": mask}

@@ -1,0 +1,152 @@
+"""What a fusion method is, and the pooling baselines.
+
+A method works in three steps, so that each piece of work is done as seldom as it can be:
+
+    matcher = method(gallery, train)     # once
+    fuse = matcher.compare(views, rows)  # once for some views and some gallery rows
+    distances = fuse(sets, searched)     # for any number of sets of those views
+
+It is given features, cameras and times, and never a test label.
+"""
+
+import itertools
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from typing import Protocol
+
+import numpy as np
+
+from reid_jax.evaluation.distances import Euclidean, root, squared_lengths
+from reid_jax.features import Crops, Rows, unit_length
+from reid_jax.labels import codes, groups, natural_order
+
+# From `sets` [n, k], which index the views, to distances [n, rows]. `searched` [n, cameras] marks
+# the gallery's cameras, in natural order, that each set searches; None is all of the rows.
+Fuse = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
+
+
+class Matcher(Protocol):
+    def compare(self, views: Crops, rows: Rows) -> Fuse: ...
+
+
+Method = Callable[[Crops, Crops | None], Matcher]
+# A learned fusion: from each step's views [n, features] to the fused features after that step.
+Steps = Callable[[Iterable[np.ndarray]], Iterator[np.ndarray]]
+
+
+def average_rows(values: np.ndarray, sets: np.ndarray) -> np.ndarray:
+    """Return values[sets].mean(1) without the three-dimensional array."""
+    total = values[sets[:, 0]]
+    for column in sets.T[1:]:
+        total += values[column]
+    if sets.shape[1] > 1:
+        total *= 1 / sets.shape[1]
+    return total
+
+
+class Score:
+    """The mean of the views' distances."""
+
+    def __init__(self, gallery: Crops, train: Crops | None = None) -> None:
+        self.euclidean = Euclidean(gallery.features)
+
+    def compare(self, views: Crops, rows: Rows) -> Fuse:
+        distances = self.euclidean(views.features, rows)
+        return lambda sets, searched: average_rows(distances, sets)
+
+
+class Mean(Score):
+    """The distance from the mean of the views."""
+
+    def compare(self, views: Crops, rows: Rows) -> Fuse:
+        squared = self.euclidean.squared(views.features, rows)
+
+        def fuse(sets: np.ndarray, searched: np.ndarray | None) -> np.ndarray:
+            # It is the views' mean squared distance less their variance, so needs no new product.
+            members = views.features[sets]
+            variance = squared_lengths(members - members.mean(1, keepdims=True)).mean(1)
+            fused = average_rows(squared, sets)
+            fused -= variance[:, None].astype(np.float32)
+            return root(fused)
+
+        return fuse
+
+
+class UnitMean(Mean):
+    """The same, with every feature first made unit length."""
+
+    def __init__(self, gallery: Crops, train: Crops | None = None) -> None:
+        super().__init__(gallery.with_features(unit_length(gallery.features)))
+
+    def compare(self, views: Crops, rows: Rows) -> Fuse:
+        return super().compare(views.with_features(unit_length(views.features)), rows)
+
+
+class Max(Score):
+    """The distance from the element-wise maximum of the views."""
+
+    def compare(self, views: Crops, rows: Rows) -> Fuse:
+        return lambda sets, searched: self.euclidean(views.features[sets].max(1), rows)
+
+
+class MaxProbability(Score):
+    """Each crop takes the distance of the view whose softmax over the gallery favours it most."""
+
+    def __init__(self, gallery: Crops, train: Crops | None = None) -> None:
+        super().__init__(gallery)
+        self.camera, self.cameras = codes(gallery.camera), len(natural_order(gallery.camera))
+
+    def compare(self, views: Crops, rows: Rows) -> Fuse:
+        distances = self.euclidean(views.features, rows)
+        by_camera = groups(self.camera[rows], self.cameras)
+        log_sums = np.column_stack([_log_sum_exp(-distances[:, part]) for part in by_camera])
+
+        def fuse(sets: np.ndarray, searched: np.ndarray | None) -> np.ndarray:
+            sums = log_sums[sets]
+            sums = sums if searched is None else np.where(searched[:, None], sums, -np.inf)
+            normalisers = np.logaddexp.reduce(sums, axis=-1).astype(np.float32).T[..., None]
+            fused = distances[sets[:, 0]]
+            best = fused + normalisers[0]
+            for column, normaliser in zip(sets.T[1:], normalisers[1:]):
+                own = distances[column]
+                surprise = own + normaliser
+                # Arithmetic, as a masked copy branches on every element and is far slower.
+                better = surprise < best
+                fused *= ~better
+                fused += np.multiply(own, better, out=own)
+                np.minimum(best, surprise, out=best)
+            return fused
+
+        return fuse
+
+
+class Recurrent:
+    """The distance between the fused views and each gallery crop repeated as many times."""
+
+    def __init__(
+        self, steps: Steps, gallery: Crops, train: Crops | None = None, *, repeat: bool = True
+    ) -> None:
+        self.steps, self.repeat = steps, repeat
+        self._repeats = steps(itertools.repeat(gallery.features))
+        self._galleries: list[Euclidean] = []
+        self._lock = threading.Lock()  # Searches in several threads share a matcher.
+
+    def compare(self, views: Crops, rows: Rows) -> Fuse:
+        def fuse(sets: np.ndarray, searched: np.ndarray | None) -> np.ndarray:
+            *_, fused = self.steps(views.features[sets.T])
+            return self._gallery(sets.shape[1] if self.repeat else 1)(fused, rows)
+
+        return fuse
+
+    def _gallery(self, k: int) -> Euclidean:
+        with self._lock:
+            while len(self._galleries) < k:
+                self._galleries.append(Euclidean(next(self._repeats)))
+        return self._galleries[k - 1]
+
+
+def _log_sum_exp(values: np.ndarray) -> np.ndarray:
+    if not values.shape[1]:
+        return np.full(len(values), -np.inf)
+    top = values.max(1, keepdims=True)
+    return np.log(np.exp(values - top).sum(1, dtype=np.float64)) + top[:, 0]

@@ -1,0 +1,229 @@
+"""Protocols. Each turns labels alone into a plan: which views search which gallery crops."""
+
+import collections
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+
+from reid_jax.errors import UserError, check_range
+from reid_jax.evaluation.network import Network
+from reid_jax.features import Rows
+
+MAX_PROBES = 2_000_000
+SINGLE_SHOT_DRAWS = 20
+
+Cameras = tuple[int, ...]
+
+
+class Unsupported(UserError):
+    """The data cannot support a protocol."""
+
+
+@dataclass(frozen=True)
+class Rules:
+    exclude_same_camera: bool = True  # CMC drops a person's own crops from the query's camera.
+    gallery_cameras: int = 1  # In each gallery of FSP.
+    max_query_cameras: int = 0  # 0 is no cap.
+    min_people: int = 1  # Trials with fewer are dropped.
+    cameras: tuple[str, ...] = ()  # Keep FSP and VSP to these.
+    shared_people: int = 0  # Or to the largest set of cameras that shares this many people.
+
+    def __post_init__(self) -> None:
+        counts = dict.fromkeys(("max_query_cameras", "min_people", "shared_people"), (0, math.inf))
+        check_range("eval", self, gallery_cameras=(1, math.inf), **counts)
+
+
+@dataclass(frozen=True)
+class Probes:
+    """Searches among the same gallery rows. A probe is one or more views of one person."""
+
+    name: str
+    rows: Rows
+    views: np.ndarray  # [probes, most views]: query rows in camera order, padded with -1.
+    weight: np.ndarray  # [probes]: how many queries each stands for.
+    # Where probes search different cameras among those rows: bool [trials, cameras], and each
+    # probe's trial.
+    trials: tuple[np.ndarray, np.ndarray] | None = None
+
+    @property
+    def k(self) -> np.ndarray:
+        return (self.views >= 0).sum(1)
+
+
+@dataclass(frozen=True)
+class Plan:
+    protocol: str
+    network: Network
+    probes: Sequence[Probes]
+    skipped: int = 0  # Queries with no match to find.
+    exclude_same_camera: bool = False
+
+    @property
+    def most_views(self) -> int:
+        return max(probes.views.shape[1] for probes in self.probes)
+
+
+def cmc(network: Network, rules: Rules, seed: int = 0) -> Plan:
+    """Each query image searches the whole gallery."""
+    rows = _findable(network, rules.exclude_same_camera)
+    probes = Probes("all", slice(None), rows[:, None], np.ones(len(rows)))
+    skipped = len(network.query_person) - len(rows)
+    return Plan("cmc", network, [probes], skipped, rules.exclude_same_camera)
+
+
+def single_shot(network: Network, rules: Rules, seed: int = 0) -> Plan:
+    """As for CUHK03: the gallery is one random crop of each person, from other cameras."""
+    findable = _findable(network, rules.exclude_same_camera)
+    rng = np.random.default_rng(seed)
+    probes = []
+    for camera in np.unique(network.query_camera[findable]):
+        views = findable[network.query_camera[findable] == camera, None]
+        open_rows = np.flatnonzero(
+            (network.gallery_camera != camera) | (not rules.exclude_same_camera)
+        )
+        weight = np.full(len(views), 1 / SINGLE_SHOT_DRAWS)
+        for _ in range(SINGLE_SHOT_DRAWS):
+            rows = rng.permutation(open_rows)
+            first = np.unique(network.gallery_identity[rows], return_index=True)[1]
+            probes.append(Probes(network.cameras[camera], np.sort(rows[first]), views, weight))
+    return Plan("single_shot", network, probes, len(network.query_person) - len(findable))
+
+
+def vsp(network: Network, rules: Rules, seed: int = 0) -> Plan:
+    """The Variable Set Protocol: any set of cameras queries all the others."""
+    usable, sightings = _sightings(network, rules, seed)
+    cap = rules.max_query_cameras or len(usable)
+    sizes = [(len(views), range(1, min(cap, len(views)) + 1)) for views, _ in sightings]
+    _check_size("VSP", sum(math.comb(count, k) for count, ks in sizes for k in ks))
+    trials: dict[Cameras, list[Cameras]] = collections.defaultdict(list)
+    for views, in_gallery in sightings:
+        for cameras in _subsets(tuple(views), cap):
+            if not in_gallery.issubset(cameras):
+                trials[cameras].append(tuple(views[camera] for camera in cameras))
+    trials = {cameras: found for cameras, found in trials.items() if len(found) >= rules.min_people}
+    if not trials:
+        raise Unsupported(
+            f"VSP has no trial in which {max(rules.min_people, 1)} or more people have a query "
+            "image in one camera and a gallery image in another. `reid-jax inspect` shows what "
+            "the data allows."
+        )
+    searched = np.tile(usable, (len(trials), 1))
+    for row, cameras in zip(searched, trials):
+        row[list(cameras)] = False
+    views_of = _padded([views for found in trials.values() for views in found])
+    trial = np.repeat(np.arange(len(trials)), [len(found) for found in trials.values()])
+    rows = slice(None) if usable.all() else np.flatnonzero(usable[network.gallery_camera])
+    return Plan(
+        "vsp", network, [Probes("all", rows, views_of, np.ones(len(trial)), (searched, trial))]
+    )
+
+
+def fsp(network: Network, rules: Rules, seed: int = 0) -> Plan:
+    """The Fixed Set Protocol: the gallery and the people stay fixed while views are added."""
+    usable, sightings = _sightings(network, rules, seed)
+    others = int(usable.sum()) - rules.gallery_cameras
+    size = min(rules.max_query_cameras or others, others)
+    trials: dict[tuple[Cameras, Cameras], list[Cameras]] = collections.defaultdict(list)
+    total = widest = 0
+    for views, in_gallery in sightings:
+        for gallery in combinations(sorted(in_gallery), rules.gallery_cameras):
+            spare = [camera for camera in views if camera not in gallery]
+            widest = max(widest, len(spare))
+            if 0 < size <= len(spare):
+                total += math.comb(len(spare), size) * (2**size - 1)
+                _check_size("FSP", total)
+                for cameras in combinations(spare, size):
+                    trials[gallery, cameras].append(tuple(views[camera] for camera in cameras))
+    # With a cap, one set of views can belong to several trials. It is ranked once, and weighted.
+    counts: dict[Cameras, collections.Counter] = collections.defaultdict(collections.Counter)
+    for (gallery, _), people in sorted(trials.items()):
+        if len(people) >= rules.min_people:
+            counts[gallery].update(part for views in people for part in _subsets(views, size))
+    if not counts:
+        raise Unsupported(_why_no_fsp(rules, size, widest))
+    probes = [
+        Probes(
+            "+".join(network.cameras[list(gallery)]),
+            np.flatnonzero(np.isin(network.gallery_camera, gallery)),
+            _padded(list(counted)),
+            np.array(list(counted.values()), float),
+        )
+        for gallery, counted in counts.items()
+    ]
+    return Plan("fsp", network, probes)
+
+
+PROTOCOLS: dict[str, Callable[[Network, Rules, int], Plan]] = {
+    "cmc": cmc,
+    "fsp": fsp,
+    "vsp": vsp,
+    "single_shot": single_shot,
+}
+
+
+def _findable(network: Network, exclude_same_camera: bool) -> np.ndarray:
+    """Return the query rows that have a true match in the gallery."""
+    counts = network.gallery_counts()
+    anywhere = counts.sum(1)[network.query_person]
+    own_camera = counts[network.query_person, network.query_camera]
+    rows = np.flatnonzero(anywhere - own_camera * exclude_same_camera)
+    if not anywhere.any():
+        raise Unsupported("No query's person is in the gallery. Check that their names agree.")
+    if not len(rows):
+        raise Unsupported(
+            "Every true match comes from the query's own camera, and the same-camera rule drops "
+            "those. To score without the rule, use configs/cmc.py with "
+            "--config.eval.exclude_same_camera=false, or `reid-jax score --keep-same-camera`."
+        )
+    return rows
+
+
+def _sightings(
+    network: Network, rules: Rules, seed: int
+) -> tuple[np.ndarray, list[tuple[dict[int, int], set[int]]]]:
+    """Return the cameras in use, and each person's query row by camera and gallery cameras."""
+    _findable(network, exclude_same_camera=True)
+    shared = network.shared_cameras(rules.shared_people) if rules.shared_people else ()
+    usable = network.among(rules.cameras or shared)
+    views = np.where(usable, network.views(seed), -1).tolist()
+    in_gallery = (network.gallery_counts() > 0) & usable
+    return usable, [
+        ({c: row for c, row in enumerate(rows) if row >= 0}, set(np.flatnonzero(seen).tolist()))
+        for rows, seen in zip(views, in_gallery)
+    ]
+
+
+def _subsets(items: Cameras, largest: int) -> Iterator[Cameras]:
+    sizes = range(1, min(largest, len(items)) + 1)
+    return (subset for size in sizes for subset in combinations(items, size))
+
+
+def _padded(views: list[Cameras]) -> np.ndarray:
+    width = max(map(len, views))
+    return np.array([rows + (-1,) * (width - len(rows)) for rows in views])
+
+
+def _check_size(protocol: str, probes: int) -> None:
+    if probes > MAX_PROBES:
+        raise Unsupported(
+            f"{protocol} would rank more than {MAX_PROBES:,} sets of views, which is the limit. "
+            "Cap them, as with --config.eval.max_query_cameras=3 or `score --max-query-cameras 3`."
+        )
+
+
+def _why_no_fsp(rules: Rules, size: int, widest: int) -> str:
+    need = (
+        f"FSP needs {max(rules.min_people, 1)} or more people who are in {rules.gallery_cameras} "
+        f"gallery camera(s) and have a query image in {max(size, 1)} other camera(s)"
+    )
+    if not widest:
+        return f"{need}, and there are none. Lower gallery_cameras, or use CMC or VSP."
+    if widest >= size:
+        return f"{need}, and no set of cameras has that many. Lower min_people."
+    return (
+        f"{need}, but nobody has more than {widest}. The data allows VSP, CMC, and FSP with "
+        f"--config.eval.max_query_cameras={widest} (`score --max-query-cameras {widest}`)."
+    )

@@ -1,0 +1,147 @@
+"""Runs a plan with one method, in blocks, and tallies the metrics by person and by k."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from reid_jax.evaluation.distances import BLOCK, blocks
+from reid_jax.evaluation.matchers import Fuse, Matcher
+from reid_jax.evaluation.protocols import Plan, Probes
+from reid_jax.evaluation.ranking import Lists, list_metrics, match_ranks
+from reid_jax.features import Crops, Rows
+from reid_jax.labels import groups
+
+CURVE_RANKS = 50
+METRICS = (*(f"rank{r}" for r in range(1, CURVE_RANKS + 1)), "mAP", "mAP_trapezoid", "mINP")
+MEASURES = (*METRICS, "first_rank")
+FUSED_BLOCK = 1 << 20  # Entries fused and ranked at once: few enough to stay in cache.
+
+# From query rows and gallery rows to the function that fuses those views.
+Compare = Callable[[np.ndarray, Rows], Fuse]
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Sums by person, so that a bootstrap can resample people. Metrics are percentages."""
+
+    queries: np.ndarray  # [people, most views]
+    sums: np.ndarray  # [people, most views, MEASURES]
+
+    @property
+    def ks(self) -> list[int]:
+        return (np.flatnonzero(self.queries.any(0)) + 1).tolist()
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(self.queries + other.queries, self.sums + other.sums)
+
+    @classmethod
+    def of_splits(cls, tallies: Sequence["Tally"]) -> "Tally":
+        """Pool the test people of several splits."""
+        width = min(each.queries.shape[1] for each in tallies)
+        return cls(
+            np.concatenate([each.queries[:, :width] for each in tallies]),
+            np.concatenate([each.sums[:, :width] for each in tallies]),
+        )
+
+    def means(self, k: int) -> dict[str, float]:
+        means = self.sums[:, k - 1].sum(0) / self.queries[:, k - 1].sum()
+        return dict(zip(MEASURES, means.tolist()))
+
+
+def by_matcher(matcher: Matcher, query: Crops) -> Compare:
+    anonymous = query.anonymous()
+    return lambda views, rows: matcher.compare(anonymous[views], rows)
+
+
+def by_distances(distances: Callable[[np.ndarray], np.ndarray]) -> Compare:
+    """For single views, from a function of query rows to their distances to the whole gallery."""
+
+    def compare(views: np.ndarray, rows: Rows) -> Fuse:
+        block = distances(views)[:, rows]
+        return lambda sets, searched: block[sets[:, 0]]
+
+    return compare
+
+
+def tally(plan: Plan, compare: Compare, *, fused: bool = True) -> Tally:
+    """Score every probe. With `fused=False` each view searches alone, and metrics are averaged."""
+    shape = (plan.network.people, plan.most_views)
+    queries, firsts = np.zeros(shape), np.zeros((*shape, CURVE_RANKS + 1))
+    others = np.zeros((*shape, 4))
+    for probes in plan.probes:
+        ranked, owner, source = (probes, slice(None), slice(None)) if fused else _alone(probes)
+        metrics = np.empty((len(ranked.views), 4))
+        for index, lists in ranked_lists(plan, ranked, compare):
+            metrics[index] = list_metrics(match_ranks(lists))
+        first, precisions = metrics[source, 0], 100 * metrics[source, 1:]
+        k = probes.k[owner]
+        weight = probes.weight[owner] / (1 if fused else k)
+        cell = plan.network.query_person[probes.views[owner, 0]], k - 1
+        np.add.at(queries, cell, weight)
+        np.add.at(firsts, (*cell, np.minimum(first - 1, CURVE_RANKS).astype(int)), 100 * weight)
+        np.add.at(others, cell, weight[:, None] * np.column_stack([precisions, first]))
+    return Tally(queries, np.concatenate([firsts.cumsum(-1)[..., :-1], others], axis=-1))
+
+
+def ranked_lists(
+    plan: Plan, probes: Probes, compare: Compare
+) -> Iterator[tuple[np.ndarray, Lists]]:
+    """Yield blocks of probes, by index, with their lists."""
+    network, k = plan.network, probes.k
+    camera = network.gallery_camera[probes.rows]
+    find_matches = _match_finder(network.gallery_person[probes.rows], network.people)
+    in_gallery = np.unique(network.gallery_camera)
+    for block in _person_blocks(network.query_person, probes.views, max(64, BLOCK // len(camera))):
+        views = np.setdiff1d(probes.views[block], -1)
+        fuse = compare(views, probes.rows)
+        for size in np.unique(k[block]):
+            of_size = block[k[block] == size]
+            for part in blocks(len(of_size), len(camera), max(FUSED_BLOCK, 32 * len(camera))):
+                index = of_size[part]
+                sets = probes.views[index, :size]
+                matches = find_matches(network.query_person[sets[:, 0]])
+                searched = listed = None
+                if probes.trials:
+                    cameras = probes.trials[0][probes.trials[1][index]]
+                    searched, listed = cameras[:, in_gallery], cameras.take(camera, axis=1)
+                elif plan.exclude_same_camera:
+                    listed = np.ones((len(index), len(camera)), bool)
+                    own = (matches >= 0) & (camera[matches] == network.query_camera[sets])
+                    listed[own.nonzero()[0], matches[own]] = False
+                if listed is not None:
+                    matches[~np.take_along_axis(listed, matches, 1)] = -1
+                yield index, Lists(fuse(np.searchsorted(views, sets), searched), matches, listed)
+
+
+def _person_blocks(person: np.ndarray, views: np.ndarray, size: int) -> list[np.ndarray]:
+    """Group probes so that each group has about `size` views, whose distances it shares."""
+    used = np.setdiff1d(views, -1)
+    place = np.zeros(len(person) + 1, int)  # The last entry serves the padding.
+    place[used[np.argsort(person[used], kind="stable")]] = np.arange(len(used))
+    return [block for block in groups(place[views].max(1) // size) if len(block)]
+
+
+def _match_finder(gallery_person: np.ndarray, people: int) -> Callable[[np.ndarray], np.ndarray]:
+    """Return a function from people to their gallery columns, padded with -1."""
+    order = np.argsort(gallery_person, kind="stable")
+    starts = np.searchsorted(gallery_person[order], np.arange(people + 1))
+
+    def find(person: np.ndarray) -> np.ndarray:
+        first, end = starts[person, None], starts[person + 1, None]
+        places = first + np.arange((end - first).max())
+        return np.where(places < end, order.take(places, mode="clip"), -1)
+
+    return find
+
+
+def _alone(probes: Probes) -> tuple[Probes, Rows, Rows]:
+    """Return the distinct one-view probes, and for each view its old probe and its new one."""
+    owner, step = np.nonzero(probes.views >= 0)
+    view = probes.views[owner, step]
+    if probes.trials:  # No two of a trial's probes share a view.
+        trials = probes.trials[0], probes.trials[1][owner]
+        return dataclasses.replace(probes, views=view[:, None], trials=trials), owner, slice(None)
+    distinct, source = np.unique(view, return_inverse=True)
+    return dataclasses.replace(probes, views=distinct[:, None]), owner, source

@@ -1,0 +1,106 @@
+"""Every setting of a run, and the base that the files in `configs/` start from."""
+
+import dataclasses
+import math
+from dataclasses import dataclass, field
+
+from ml_collections import ConfigDict
+
+from reid_jax.data.feeds import FEEDS
+from reid_jax.errors import UserError, check_choice, check_range
+from reid_jax.evaluation.methods import check_methods
+from reid_jax.evaluation.protocols import Rules
+from reid_jax.experiments.recipes import RECIPES, Recipe
+from reid_jax.settings import build
+from reid_jax.training.backbone import BackboneSettings
+from reid_jax.training.fit import Loop
+from reid_jax.training.fusion import FusionSettings
+
+ALWAYS = ("experiment", "recipe", "seed", "model", "data", "train", "backbone", "fusion", "eval")
+
+
+@dataclass(frozen=True)
+class DataSettings:
+    root: str = ""  # A data set's folder, or a CSV.
+    features: str = ""  # A feature file, for the `features` recipe.
+    normalize: bool = False  # Make that file's features unit length.
+    feed: str = "auto"
+    held_out: float = 0.0  # The share of training people kept back to calibrate "no match".
+    test_people: int = 0  # Split anew by person, with this many for testing.
+    split_seed: int = 0
+    skip_bad_images: bool = False
+    generated_people: int = 300  # Without a root.
+    similar_clothes: bool = False  # For generated people.
+
+    def __post_init__(self) -> None:
+        check_choice("data.feed", self.feed, FEEDS)
+        counts = dict.fromkeys(("test_people", "split_seed"), (0, math.inf))
+        check_range("data", self, held_out=(0, 0.9), generated_people=(6, 100_000), **counts)
+
+
+@dataclass(frozen=True)
+class EvalSettings(Rules):
+    methods: tuple[str, ...] = ()  # Empty is every method that applies.
+    rerank: bool = False
+    single_shot: bool = False  # In place of CMC's whole gallery.
+    splits: int = 1  # Repeat on this many random splits by person.
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_methods(self.methods)
+        check_range("eval", self, splits=(1, 100))
+
+
+@dataclass(frozen=True)
+class StudySettings:
+    names: tuple[str, ...] = ()  # Empty is every study.
+    seeds: int = 3
+    m_weights: tuple[float, ...] = (0.001, 0.01, 0.1, 1.0, 10.0)
+    test_orders: int = 50
+
+    def __post_init__(self) -> None:
+        check_range("studies", self, seeds=(1, 100), test_orders=(1, 10_000))
+
+
+@dataclass(frozen=True)
+class Config:
+    experiment: str = "fsp"
+    recipe: str = ""
+    seed: int = 0
+    model: str = ""  # A finished run, whose trained stages are used in place of training.
+    data: DataSettings = field(default_factory=DataSettings)
+    train: Loop = field(default_factory=Loop)
+    backbone: BackboneSettings = field(default_factory=BackboneSettings)
+    fusion: FusionSettings = field(default_factory=FusionSettings)
+    eval: EvalSettings = field(default_factory=EvalSettings)
+    studies: StudySettings = field(default_factory=StudySettings)
+
+    def __post_init__(self) -> None:
+        check_range("config", self, seed=(0, 2**31 - 1))
+
+    def check_data(self) -> None:
+        """Refuse data and a recipe that do not go together."""
+        data, recipe = self.data, self.recipe
+        if data.root and data.features:
+            raise UserError("Give data.root or data.features, not both.")
+        if (data.root or data.features) and not (recipe or self.model):
+            raise UserError(
+                "Your own data needs a recipe after the colon, as in "
+                f"configs/{self.experiment}.py:small. The recipes: {', '.join(RECIPES)}."
+            )
+        if recipe and bool(data.features) != (recipe == "features"):
+            raise UserError("The `features` recipe and --config.data.features=FILE go together.")
+        if recipe not in ("", "demo", "features") and not (data.root or data.similar_clothes):
+            raise UserError(f"The `{recipe}` recipe needs --config.data.root=FOLDER or a CSV.")
+
+
+def base_config(
+    experiment: str, recipe: str, *sections: str, recipes: dict[str, Recipe] = RECIPES
+) -> ConfigDict:
+    """Return a locked config with the usual sections and those named."""
+    check_choice("recipe", recipe or "demo", recipes)
+    config = build(
+        Config, {"experiment": experiment, "recipe": recipe, **recipes[recipe or "demo"]}
+    )
+    values = dataclasses.asdict(config)
+    return ConfigDict({name: values[name] for name in (*ALWAYS, *sections)}).lock()

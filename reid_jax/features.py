@@ -1,0 +1,218 @@
+"""The feature file: the boundary between images and everything that ranks them."""
+
+import dataclasses
+import zipfile
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from reid_jax import files
+from reid_jax.errors import UserError, check_version, listed
+
+FORMAT_VERSION = 1
+SPLITS = ("train", "query", "gallery")
+JUNK = "-1"
+UNKNOWN = ""
+
+Rows = np.ndarray | slice
+
+
+def unit_length(features: np.ndarray) -> np.ndarray:
+    lengths = np.sqrt(np.einsum("...d,...d->...", features, features))
+    return features / np.maximum(lengths[..., None], 1e-30)
+
+
+@dataclass(frozen=True)
+class Crops:
+    """Features [crops, width], and what is known of each crop. Labels are text."""
+
+    features: np.ndarray
+    camera: np.ndarray
+    person: np.ndarray | None = None
+    time: np.ndarray | None = None  # Seconds; NaN where unknown.
+    path: np.ndarray | None = None
+    held_out: np.ndarray | None = None  # True for people whom the backbone never saw.
+
+    def __len__(self) -> int:
+        return len(self.features)
+
+    def __getitem__(self, rows: Rows) -> "Crops":
+        return Crops(**{name: column[rows] for name, column in self.columns().items()})
+
+    def columns(self) -> dict[str, np.ndarray]:
+        return {name: column for name, column in vars(self).items() if column is not None}
+
+    @property
+    def people(self) -> np.ndarray:
+        if self.person is None:
+            raise UserError("These crops have no `_person` array, and this step needs labels.")
+        return self.person
+
+    def anonymous(self) -> "Crops":
+        """Return what a fusion method may see: no person, and no path that could name one."""
+        return Crops(self.features, self.camera, time=self.time)
+
+    def with_features(self, features: np.ndarray) -> Self:
+        return dataclasses.replace(self, features=features)
+
+    def fingerprint(self) -> str:
+        labels = [self.people.tolist(), self.camera.tolist()]
+        return files.digest(np.ascontiguousarray(self.features).data, *labels)
+
+
+@dataclass(frozen=True)
+class FeatureSet:
+    splits: Mapping[str, Crops]
+    name: str = "the features"  # For messages.
+    model: str = ""  # The fingerprint of the model that made them, if reid-jax did.
+    root: str = ""  # The folder that paths are relative to.
+
+    def __getitem__(self, split: str) -> Crops:
+        if split not in self.splits:
+            raise UserError(f"{self.name} has no `{split}_features` array, and this step needs it.")
+        return self.splits[split]
+
+    def labelled(self, split: str) -> Crops:
+        if self[split].person is None:
+            raise UserError(f"{self.name} has no `{split}_person` array, and this step needs it.")
+        return self[split]
+
+    def normalized(self) -> Self:
+        """Return the set with every feature at unit length."""
+        splits = {name: c.with_features(unit_length(c.features)) for name, c in self.splits.items()}
+        return dataclasses.replace(self, splits=splits)
+
+    def training(self, *, held_out: bool) -> Crops | None:
+        """Return the training people whom the backbone saw, or those it did not, if any."""
+        train = self.splits.get("train")
+        if train is None or train.person is None:
+            return None
+        if train.held_out is None:
+            return None if held_out else train
+        rows = train.held_out == held_out
+        return train[rows] if rows.any() else None
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Any], name: str = "the features") -> Self:
+        """Check arrays that are named as in a feature file, and drop junk."""
+        check_version(name, int(arrays.get("format_version", 1)), FORMAT_VERSION)
+        if "gallery_features" not in arrays:
+            raise UserError(
+                f"{name} has no `gallery_features` array. It holds: {listed(arrays) or 'nothing'}."
+            )
+        present = [split for split in SPLITS if f"{split}_features" in arrays]
+        splits = {split: _read_split(arrays, split, name) for split in present}
+        widths = {f"`{split}_features`": crops.features.shape[1] for split, crops in splits.items()}
+        if len(set(widths.values())) > 1:
+            found = ", ".join(f"{key} is {width} wide" for key, width in widths.items())
+            raise UserError(f"{name}: {found}. Embed every split with the same model.")
+        return cls(splits, name, str(arrays.get("model", "")), str(arrays.get("root", "")))
+
+    @classmethod
+    def load(cls, path: files.PathLike) -> Self:
+        """Read a feature file, or the `.mat` of layumi's Person_reID_baseline_pytorch."""
+        source = files.absolute(path)
+        if not source.exists() or source.is_dir():
+            raise UserError(f"{path} is not a file. Give a feature file (.npz or .mat).")
+        with source.open("rb") as file:
+            read = _read_mat if source.suffix.lower() == ".mat" else _read_npz
+            return cls.from_arrays(read(file, str(path)), str(path))
+
+    def save(self, path: files.PathLike) -> None:
+        arrays: dict[str, Any] = {
+            f"{split}_{name}": column
+            for split, crops in self.splits.items()
+            for name, column in crops.columns().items()
+        }
+        with files.replacing(path) as file:
+            np.savez(
+                file, format_version=FORMAT_VERSION, model=self.model, root=self.root, **arrays
+            )
+
+
+def _read_npz(file: Any, name: str) -> dict[str, np.ndarray]:
+    arrays, key = {}, ""
+    try:
+        archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
+        for key in archive:
+            arrays[key] = archive[key]
+    except ValueError as error:
+        raise UserError(
+            f"{name}: cannot read `{key}` ({error}). Store numbers or text, never Python objects."
+        ) from error
+    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+        raise UserError(f"{name} is not a whole .npz file. Write it with numpy.savez.") from error
+    return arrays
+
+
+def _read_mat(file: Any, name: str) -> dict[str, np.ndarray]:
+    import scipy.io
+
+    try:
+        content = scipy.io.loadmat(file)
+    except Exception as error:  # SciPy raises many kinds for a damaged file.
+        raise UserError(f"{name} is not a readable MATLAB 5 file ({error}).") from error
+    names = {
+        f"{split}_{theirs}": f"{split}_{ours}"
+        for split in ("query", "gallery")
+        for theirs, ours in (("f", "features"), ("label", "person"), ("cam", "camera"))
+    }
+    if missing := [key for key in names if key not in content]:
+        raise UserError(f"{name} lacks {listed(missing)}.")
+    return {ours: content[theirs] for theirs, ours in names.items()}
+
+
+def _read_split(arrays: Mapping[str, Any], split: str, name: str) -> Crops:
+    def fault(column: str, cause: str) -> UserError:
+        return UserError(f"{name}: `{split}_{column}` {cause}")
+
+    features = np.asarray(arrays[f"{split}_features"])
+    if features.ndim != 2 or not features.size or features.dtype.kind not in "biuf":
+        found = f"{features.dtype} of shape {features.shape}"
+        raise fault("features", f"is {found}; it must be numbers of shape [crops, width].")
+    features = features.astype(np.result_type(features.dtype, np.float32), copy=False)
+    if len(bad := np.flatnonzero(~np.isfinite(features).all(axis=1))):
+        raise fault("features", f"has NaN or infinity in rows {listed(bad)}. Check the extractor.")
+    if f"{split}_camera" not in arrays:
+        raise fault("camera", "is missing. Add each crop's camera.")
+
+    readers = {"person": _text, "camera": _text, "path": _text, "time": _seconds, "held_out": _flag}
+    columns = {}
+    for column, read in readers.items():
+        if f"{split}_{column}" in arrays:
+            values = np.asarray(arrays[f"{split}_{column}"]).reshape(-1)
+            if len(values) != len(features):
+                raise fault(column, f"has {len(values)} entries for {len(features)} features.")
+            try:
+                columns[column] = read(values)
+            except ValueError as error:
+                raise fault(column, f"cannot be read: {error}.") from error
+    crops = Crops(features, **columns)
+    if crops.person is None or not (junk := crops.person == JUNK).any():
+        return crops
+    if junk.all():
+        raise fault("person", "is -1 (junk) throughout. Leave it out if the crops are unlabelled.")
+    return crops[~junk]
+
+
+def _text(labels: np.ndarray) -> np.ndarray:
+    if labels.dtype.kind == "f":  # MATLAB and pandas store whole numbers as floats.
+        if not (np.isfinite(labels) & (labels == np.round(labels))).all():
+            raise ValueError("labels must be whole numbers or text")
+        labels = labels.astype(np.int64)
+    return np.strings.decode(labels) if labels.dtype.kind == "S" else labels.astype(str, copy=False)
+
+
+def _seconds(times: np.ndarray) -> np.ndarray:
+    if times.dtype.kind == "M":
+        return (times - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+    return times.astype(np.float64)
+
+
+def _flag(flags: np.ndarray) -> np.ndarray:
+    if not np.isin(flags, (0, 1)).all():
+        raise ValueError("it must hold True or False for each row")
+    return flags.astype(bool)

@@ -1,0 +1,80 @@
+"""Losses, as pure functions. Each returns one value per item, and leaves averaging to its task."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+
+def pairwise_distances(anchors: Array, others: Array) -> Array:
+    """Return Euclidean distances [..., others] from anchors [..., width] to others [n, width]."""
+    products = jnp.matmul(anchors, others.T, precision="highest")
+    squared = jnp.sum(anchors**2, -1, keepdims=True) + jnp.sum(others**2, -1) - 2 * products
+    # The square root's slope is infinite at 0, which identical embeddings would reach.
+    return jnp.sqrt(jnp.maximum(squared, 1e-12))
+
+
+def batch_hard_triplet(features: Array, person: Array, margin: float | None) -> Array:
+    """Return each anchor's triplet loss with its farthest positive and nearest negative.
+
+    Without a margin this is the soft margin of Hermans et al. (arXiv:1703.07737).
+    """
+    distances = pairwise_distances(features, features)
+    same = person[:, None] == person
+    gap = jnp.where(same, distances, 0).max(1) - jnp.where(same, jnp.inf, distances).min(1)
+    return jax.nn.softplus(gap) if margin is None else jax.nn.relu(gap + margin)
+
+
+def hard_fusion_distances(fused: Array, positives: Array, person: Array) -> tuple[Array, Array]:
+    """Return each step's distance to its own positive, and to the nearest of another person.
+
+    `fused` is [batch, steps, width], `positives` [batch, width]; both results are [batch, steps].
+    """
+    distances = pairwise_distances(fused, positives)
+    own = jnp.eye(len(person), dtype=bool)[:, None]
+    same = (person[:, None] == person)[:, None]
+    return jnp.where(own, distances, 0).sum(-1), jnp.where(same, jnp.inf, distances).min(-1)
+
+
+def soft_margin_triplet(d_pos: Array, d_neg: Array, mask: Array) -> Array:
+    """Return the fusion paper's equation 3 for each [batch, step], and 0 on padding."""
+    # Masking only afterwards would let a NaN in the padding reach the gradient.
+    gap = jnp.where(mask, d_pos - d_neg, 0)
+    return jnp.where(mask, jax.nn.softplus(gap), 0)
+
+
+def monotonicity(d_pos: Array, d_neg: Array, mask: Array) -> Array:
+    """Return the m-loss (equation 4) for each [batch, step], and 0 on the padding at the end.
+
+    It is how far a step falls behind the best step so far, on either side.
+    """
+    d_pos, d_neg = jnp.where(mask, d_pos, 0), jnp.where(mask, d_neg, 0)
+    behind = (d_pos - lax.cummin(d_pos, axis=1)) + (lax.cummax(d_neg, axis=1) - d_neg)
+    return jnp.where(mask, behind, 0)
+
+
+def sequence_loss(d_pos: Array, d_neg: Array, mask: Array, m_weight: Array | float) -> Array:
+    """Return equation 6 for each sequence, averaged over its own steps."""
+    length = mask.sum(1, keepdims=True)
+    ramp = jnp.arange(1, mask.shape[1] + 1) / length
+    steps = soft_margin_triplet(d_pos, d_neg, mask)
+    steps += m_weight * ramp * monotonicity(d_pos, d_neg, mask)
+    return (steps / length).sum(1)
+
+
+def balanced_pair_loss(similarity: Array, positive: Array, negative: Array) -> Array:
+    """Return each row's two-class cross-entropy, weighing two negatives for every positive.
+
+    `similarity` is the difference of the two logits; the masks say which pairs count.
+    """
+    on_positives = _masked_mean(jax.nn.softplus(-similarity), positive)
+    return (on_positives + 2 * _masked_mean(jax.nn.softplus(similarity), negative)) / 3
+
+
+def row_softmax_loss(similarity: Array, positive: Array, negative: Array) -> Array:
+    """Return each row's cross-entropy of picking a positive from among all its negatives."""
+    rivals = jax.nn.logsumexp(jnp.where(negative, similarity, -1e9), axis=1, keepdims=True)
+    return _masked_mean(jax.nn.softplus(rivals - similarity), positive)
+
+
+def _masked_mean(values: Array, mask: Array) -> Array:
+    return jnp.where(mask, values, 0).sum(1) / jnp.maximum(mask.sum(1), 1)

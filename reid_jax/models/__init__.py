@@ -1,0 +1,1 @@
+"""Networks, as Flax modules, and the import of their weights."""

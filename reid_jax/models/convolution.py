@@ -1,0 +1,175 @@
+"""Convolution and pooling over [batch, height, width, channels], with a fast path for CPUs.
+
+Accelerators get XLA's own operations. On a CPU those are slow to differentiate, and a hundred
+times slower on narrow maps or inside loops, so there the same sums become matrix products.
+"""
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from reid_jax import devices
+
+# Winograd's F(4, 3) and F(2, 3), from Lavin and Gray (arXiv:1509.09308), by outputs per tile:
+# the transforms of the input, of the kernel and of their product.
+WINOGRAD: dict[int, tuple[Sequence[Sequence[float]], ...]] = {
+    4: (
+        [
+            [4, 0, -5, 0, 1, 0],
+            [0, -4, -4, 1, 1, 0],
+            [0, 4, -4, -1, 1, 0],
+            [0, -2, -1, 2, 1, 0],
+            [0, 2, -1, -2, 1, 0],
+            [0, 4, 0, -5, 0, 1],
+        ],
+        [
+            [1 / 4, 0, 0],
+            [-1 / 6, -1 / 6, -1 / 6],
+            [-1 / 6, 1 / 6, -1 / 6],
+            [1 / 24, 1 / 12, 1 / 6],
+            [1 / 24, -1 / 12, 1 / 6],
+            [0, 0, 1],
+        ],
+        [[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]],
+    ),
+    2: (
+        [[1, 0, -1, 0], [0, 1, 1, 0], [0, -1, 1, 0], [0, 1, 0, -1]],
+        [[1, 0, 0], [1 / 2, 1 / 2, 1 / 2], [1 / 2, -1 / 2, 1 / 2], [0, 0, 1]],
+        [[1, 1, 1, 0], [0, 1, -1, -1]],
+    ),
+}
+
+
+class Conv(nn.Module):
+    """A square convolution with PyTorch's symmetric padding: half the kernel unless given."""
+
+    features: int
+    size: int
+    stride: int = 1
+    padding: int | None = None
+    use_bias: bool = False
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        shape = (self.size, self.size, x.shape[-1], self.features)
+        kernel = self.param("kernel", nn.initializers.he_normal(), shape).astype(x.dtype)
+        padding = self.size // 2 if self.padding is None else self.padding
+        y = convolve(x, kernel, self.stride, padding)
+        if self.use_bias:
+            y += self.param("bias", nn.initializers.zeros, (self.features,)).astype(x.dtype)
+        return y
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3))  # Layers of one shape are traced once.
+def convolve(x: Array, kernel: Array, stride: int, padding: int) -> Array:
+    if not devices.on_cpu():
+        layout = ("NHWC", "HWIO", "NHWC")
+        return lax.conv_general_dilated(
+            x, kernel, (stride, stride), [(padding, padding)] * 2, dimension_numbers=layout
+        )
+    even = x.shape[1] % 2 == x.shape[2] % 2 == 0
+    # Winograd's transforms amplify rounding, which only float32 can bear.
+    if (len(kernel), stride, padding) == (3, 1, 1) and even and x.dtype == jnp.float32:
+        return _winograd(x, kernel)
+    return _by_patches(x, kernel, stride, padding)
+
+
+def max_pool(x: Array, size: int, padding: int = 0) -> Array:
+    """Pool with a stride of 2. `x` must come from a ReLU, as the padding may be zeros."""
+    if not devices.on_cpu():
+        return nn.max_pool(x, (size, size), (2, 2), [(padding, padding)] * 2)
+    for axis in (1, 2):
+        x = functools.reduce(jnp.maximum, _taps(x, axis, size, 2, padding))
+    return x
+
+
+def _by_patches(x: Array, kernel: Array, stride: int, padding: int) -> Array:
+    """Lay each window out as a row, and multiply by the kernel."""
+    size, _, channels, features = kernel.shape
+    # Few channels make short copies and thin products. One wider window then serves four
+    # neighbouring outputs, with the kernel repeated at each one's offset.
+    columns = (x.shape[2] + 2 * padding - size) // stride + 1
+    run = 4 if channels < 32 and size > stride and columns % 4 == 0 else 1
+    wide = size + (run - 1) * stride
+    kernel = jnp.concatenate([_shift(kernel, 1, i * stride, wide) for i in range(run)], axis=-1)
+    x = jnp.concatenate(_taps(x, 2, wide, run * stride, padding), axis=-1)
+    x = jnp.concatenate(_taps(x, 1, size, stride, padding), axis=-1)
+    product = _matmul(x.reshape(-1, x.shape[-1]), kernel.reshape(-1, run * features))
+    return product.reshape(*x.shape[:2], columns, features)
+
+
+def _winograd(x: Array, kernel: Array) -> Array:
+    """Convolve by 3x3 in tiles, with a quarter of the multiplications for tiles of 4x4."""
+    tall, wide = (2 if side % 4 else 4 for side in x.shape[1:3])
+    tiles = _to_tiles(_to_tiles(x, -2, wide), -3, tall)  # [tall + 2, wide + 2, batch, ...]
+    transform = np.kron(np.array(WINOGRAD[tall][1]), np.array(WINOGRAD[wide][1]))
+    points, channels = len(transform), x.shape[-1]
+    kernel = (transform.astype(np.float32) @ kernel.reshape(9, -1)).reshape(points, channels, -1)
+    product = _matmul(tiles.reshape(points, -1, channels), kernel).reshape(*tiles.shape[:-1], -1)
+    return _from_tiles(_from_tiles(product, -3, tall), -2, wide)
+
+
+def _to_tiles(x: Array, axis: int, tile: int) -> Array:
+    axis %= x.ndim
+    inner = _phases(x, axis, tile)
+    with_border = [_shift(inner[-1], axis, 1), *inner, _shift(inner[0], axis, -1)]
+    return jnp.stack(_combine(WINOGRAD[tile][0], with_border))
+
+
+def _from_tiles(product: Array, axis: int, tile: int) -> Array:
+    y = jnp.stack(_combine(WINOGRAD[tile][2], jnp.unstack(product)), axis)
+    return y.reshape(*y.shape[: axis - 1], -1, *y.shape[axis + 1 :])
+
+
+def _combine(matrix: Sequence[Sequence[float]], parts: Sequence[Array]) -> list[Array]:
+    """Multiply by a small sparse matrix as plain sums, which XLA fuses into one pass."""
+    return [
+        functools.reduce(operator.add, (w * part for w, part in zip(row, parts) if w))
+        for row in matrix
+    ]
+
+
+def _taps(x: Array, axis: int, size: int, stride: int, padding: int) -> list[Array]:
+    """Return what each position of a sliding window sees along one axis."""
+    length = x.shape[axis]
+    windows = (length + 2 * padding - size) // stride + 1
+    phases = _phases(_shift(x, axis, 0, length + -length % stride), axis, stride)
+    offsets = range(-padding, size - padding)
+    return [_shift(phases[at % stride], axis, -(at // stride), windows) for at in offsets]
+
+
+def _phases(x: Array, axis: int, period: int) -> Sequence[Array]:
+    # Unlike strided slices, unstacking has a cheap gradient: stacking.
+    folded = x.reshape(*x.shape[:axis], -1, period, *x.shape[axis + 1 :])
+    return jnp.unstack(folded, axis=axis + 1)
+
+
+def _shift(x: Array, axis: int, by: int, length: int | None = None) -> Array:
+    """Move along an axis, filling with zeros, and cut or pad to a length."""
+    edge = (by, (length or x.shape[axis]) - x.shape[axis] - by, 0)
+    edges = [edge if each == axis else (0, 0, 0) for each in range(x.ndim)]
+    return lax.pad(x, np.zeros((), x.dtype), edges) if any(edge) else x
+
+
+@jax.custom_vjp
+def _matmul(x: Array, kernel: Array) -> Array:
+    return x @ kernel
+
+
+def _matmul_backward(inputs: Any, gradient: Array) -> tuple[Array, Array]:
+    # JAX's own rule makes XLA copy the whole gradient transposed, a third of ResNet-50's step.
+    x, kernel = inputs
+    return (
+        jnp.einsum("...mn,...kn->...mk", gradient, kernel),
+        jnp.einsum("...mk,...mn->...kn", x, gradient),
+    )
+
+
+_matmul.defvjp(lambda x, kernel: (x @ kernel, (x, kernel)), _matmul_backward)

@@ -1,0 +1,129 @@
+"""The one fit loop: feeding, logging, checkpoints and preemption."""
+
+import contextlib
+import math
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import jax
+import numpy as np
+
+from reid_jax import devices, files
+from reid_jax.data.feeds import Feed
+from reid_jax.errors import UserError, check_range
+from reid_jax.progress import note, progress_bar
+from reid_jax.training.trainer import Task, Trainer, Variables
+from reid_jax.workdir.checkpoints import Checkpoints
+from reid_jax.workdir.stages import Stage
+
+PREEMPTED = 128 + signal.SIGTERM  # The exit status after a save on SIGTERM.
+
+
+@dataclass(frozen=True)
+class Loop:
+    """How a run proceeds. Apart from `precision`, none of it changes the result."""
+
+    precision: str = "auto"  # bfloat16 on accelerators, float32 on CPUs.
+    log_every: int = 0  # Steps per compiled call. 0 is 10 on CPUs, and 50 on accelerators.
+    save_seconds: float = 120.0
+    profile: bool = False  # Trace each stage's second call, which is the first not to compile.
+
+    def __post_init__(self) -> None:
+        check_range("train", self, log_every=(0, 10_000), save_seconds=(0, math.inf))
+
+    @property
+    def chunk_length(self) -> int:
+        return self.log_every or (10 if devices.on_cpu() else 50)
+
+
+def fit(
+    task: Task, stage: Stage, loop: Loop, feed: str = "auto", stop_below: float = -math.inf
+) -> tuple[Variables, int]:
+    """Train from the stage's last checkpoint. Return the variables, and the steps taken now.
+
+    Training ends early once the mean loss between two log lines is under `stop_below`.
+    """
+    trainer, total, length = Trainer(task), task.settings.steps, loop.chunk_length
+    board = stage.workdir / "tensorboard" / stage.name
+    with (
+        _noticing_sigterm() as preempted,
+        Checkpoints(stage.checkpoints) as checkpoints,
+        _curves(board) as log,
+    ):
+        state = trainer.initial_state()
+        first = step = checkpoints.latest_step()
+        if first:
+            state = checkpoints.restore(state)
+            note(f"Resuming {task.name} from step {first:,}.")
+        batches = Feed(feed, task.source, task.sample, length)
+        chunks = batches.chunks(range(first, total, length))
+        chunk, saved_at = next(chunks, None), time.monotonic()
+        with progress_bar(task.name, total, "step", first) as bar:
+            while chunk is not None:
+                steps = min(length, total - step)
+                traced = loop.profile and step == (
+                    first + length if total - first > length else first
+                )
+                with jax.profiler.trace(str(board)) if traced else contextlib.nullcontext():
+                    state, logs = trainer.advance(state, batches.table, chunk, np.int32(steps))
+                    chunk = next(chunks, None)  # Prepared while the devices work.
+                    logs = {name: values[:steps] for name, values in jax.device_get(logs).items()}
+                _refuse_nan(task, logs["loss"], step, checkpoints.latest_step())
+                step += steps
+                means = {name: float(values.mean()) for name, values in logs.items()}
+                log(step, means)
+                bar.set_postfix(means, refresh=False)
+                bar.update(steps)
+                if means["loss"] < stop_below:
+                    break
+                due = time.monotonic() - saved_at >= loop.save_seconds
+                stop, due = devices.on_any_host(preempted.is_set(), due)
+                if stop or due:
+                    checkpoints.save(step, state)
+                    saved_at = time.monotonic()
+                if stop:
+                    note(f"Stopping {task.name} at step {step:,}. The same command resumes it.")
+                    raise SystemExit(PREEMPTED)
+    return jax.device_get(state.variables), step - first
+
+
+def _refuse_nan(task: Task, losses: np.ndarray, start: int, saved: int) -> None:
+    if not np.isfinite(losses).all():
+        kept = f"The checkpoint of step {saved:,} is kept." if saved else "Nothing was saved."
+        raise UserError(
+            f"The {task.name}'s loss turned NaN at step {start + np.isfinite(losses).argmin() + 1:,}. "
+            f"{kept} Try a learning rate below {task.settings.learning_rate:g}."
+        )
+
+
+@contextlib.contextmanager
+def _noticing_sigterm() -> Iterator[threading.Event]:
+    received = threading.Event()
+    if threading.current_thread() is not threading.main_thread():
+        yield received
+        return
+    previous = signal.signal(signal.SIGTERM, lambda *_: received.set())
+    try:
+        yield received
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+@contextlib.contextmanager
+def _curves(folder: files.Path) -> Iterator[Callable[[int, dict[str, float]], None]]:
+    """Give a function that adds points to TensorBoard curves."""
+    if not devices.is_leader():
+        yield lambda step, values: None
+        return
+    from tensorboardX import SummaryWriter
+
+    with SummaryWriter(str(folder)) as writer:
+
+        def log(step: int, values: dict[str, float]) -> None:
+            for name, value in values.items():
+                writer.add_scalar(name, value, step)
+
+        yield log

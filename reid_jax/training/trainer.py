@@ -1,0 +1,94 @@
+"""What a task is, and the compiled call that trains it for many steps."""
+
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array, lax
+
+from reid_jax import devices
+from reid_jax.data.feeds import Source
+from reid_jax.data.samplers import Batch
+from reid_jax.training.optimiser import Optimisation
+
+Variables = dict[str, Any]  # Flax collections. Only `params` is optimised.
+Metrics = dict[str, Array]
+
+
+class Task(Protocol):
+    name: str
+    seed: int
+    source: Source
+
+    @property
+    def settings(self) -> Optimisation: ...
+
+    def initial_variables(self, key: Array) -> Variables: ...
+
+    def sample(self, step: int) -> Batch: ...
+
+    def loss(
+        self, variables: Variables, batch: dict[str, Array], key: Array, step: Array
+    ) -> tuple[Array, tuple[Variables, Metrics]]:
+        """Return the loss, the collections that changed, and figures to log.
+
+        `batch` is what `sample` gave, with the source's `items` at its `rows`.
+        """
+
+
+class State(NamedTuple):
+    step: Array
+    variables: Variables
+    optimiser: Any
+
+
+class Trainer:
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self._optimiser = task.settings.optimiser()
+        self.advance = jax.jit(self._advance, donate_argnums=0, out_shardings=devices.replicated())
+
+    def initial_state(self) -> State:
+        variables = self.task.initial_variables(jax.random.key(self.task.seed))
+        moments = jax.jit(self._optimiser.init)(variables["params"])
+        return devices.replicate(State(jnp.zeros((), jnp.int32), variables, moments))
+
+    def _advance(
+        self, state: State, table: Array | None, chunk: dict[str, Array], steps: Array
+    ) -> tuple[State, Metrics]:
+        """Train on a chunk's first `steps` batches, and return the metrics of each.
+
+        `steps` is traced, so a short last chunk needs no second compilation.
+        """
+
+        @jax.jit  # So that finding the metrics' names and the loop share one trace.
+        def step(state: State, index: Array) -> tuple[State, Metrics]:
+            batch = jax.tree.map(lambda batches: batches[index], chunk)
+            if table is not None:
+                batch["items"] = table[batch["rows"]]
+            return self._step(state, batch)
+
+        def body(index: Array, carry: tuple[State, Metrics]) -> tuple[State, Metrics]:
+            state, metrics = step(carry[0], index)
+            return state, {name: log.at[index].set(metrics[name]) for name, log in carry[1].items()}
+
+        first = jnp.zeros_like(steps)
+        logs = {name: jnp.zeros(len(chunk["rows"])) for name in step.eval_shape(state, first)[1]}
+        state, logs = lax.fori_loop(first, steps, body, (state, logs))
+        # The last update can spoil the weights though its own loss was finite.
+        finite = jnp.isfinite(optax.tree.norm(state.variables))
+        logs["loss"] = logs["loss"].at[steps - 1].add(jnp.where(finite, 0, jnp.nan))
+        return state, logs
+
+    def _step(self, state: State, batch: dict[str, Array]) -> tuple[State, Metrics]:
+        key = jax.random.fold_in(jax.random.key(self.task.seed), state.step)
+
+        def loss(params: Any) -> tuple[Array, tuple[Variables, Metrics]]:
+            return self.task.loss({**state.variables, "params": params}, batch, key, state.step)
+
+        params = state.variables["params"]
+        (value, (changed, metrics)), gradients = jax.value_and_grad(loss, has_aux=True)(params)
+        updates, moments = self._optimiser.update(gradients, state.optimiser, params)
+        variables = {**state.variables, **changed, "params": optax.apply_updates(params, updates)}
+        return State(state.step + 1, variables, moments), {"loss": value, **metrics}
