@@ -61,20 +61,17 @@ def sequence_loss(d_pos: Array, d_neg: Array, mask: Array, m_weight: Array | flo
     return (steps / length).sum(1)
 
 
-def balanced_pair_loss(similarity: Array, positive: Array, negative: Array) -> Array:
-    """Return each row's two-class cross-entropy, weighing two negatives for every positive.
+def balanced_pair_loss(similarity: Array) -> Array:
+    """Return each row's two-class cross-entropy, with negatives weighing twice the positive.
 
-    `similarity` is the difference of the two logits; the masks say which pairs count.
+    `similarity` [n, n] is the difference of the two logits, with the positives on its diagonal.
     """
-    on_positives = _masked_mean(jax.nn.softplus(-similarity), positive)
-    return (on_positives + 2 * _masked_mean(jax.nn.softplus(similarity), negative)) / 3
+    negatives = jnp.where(jnp.eye(len(similarity), dtype=bool), 0, jax.nn.softplus(similarity))
+    negative = negatives.sum(1) / (len(similarity) - 1)
+    return (jax.nn.softplus(-similarity.diagonal()) + 2 * negative) / 3
 
 
-def row_softmax_loss(similarity: Array, positive: Array, negative: Array) -> Array:
-    """Return each row's cross-entropy of picking a positive from among all its negatives."""
-    rivals = jax.nn.logsumexp(jnp.where(negative, similarity, -1e9), axis=1, keepdims=True)
-    return _masked_mean(jax.nn.softplus(rivals - similarity), positive)
-
-
-def _masked_mean(values: Array, mask: Array) -> Array:
-    return jnp.where(mask, values, 0).sum(1) / jnp.maximum(mask.sum(1), 1)
+def row_softmax_loss(similarity: Array) -> Array:
+    """Return the cross-entropy of picking each diagonal entry from its row, and from its column."""
+    rows, columns = (jax.nn.logsumexp(similarity, axis) for axis in (1, 0))
+    return (rows + columns) / 2 - similarity.diagonal()

@@ -13,7 +13,7 @@ from PIL import Image
 
 from reid_jax import files
 from reid_jax.data import images
-from reid_jax.data.records import Records
+from reid_jax.data.records import Records, split_by_person
 from reid_jax.errors import UserError
 from reid_jax.features import Rows
 
@@ -50,6 +50,7 @@ class Dataset:
     folder: Folder
     records: Records
     notes: tuple[str, ...] = ()
+    distractors: tuple[str, ...] = ()  # Names that stand for many strangers, not one person.
     seeded_split: bool = False  # The split was drawn, and did not come with the data.
 
     def __len__(self) -> int:
@@ -60,6 +61,17 @@ class Dataset:
 
     def split(self, name: str) -> Self:
         return self[self.records.split == name]
+
+    def split_anew(self, seed: int, test_people: int = 0) -> Self:
+        """Return the data with a random split by person, in place of any that it had."""
+        records = self.records[~np.isin(self.records.person, self.distractors)]
+        train = records.split == "train"
+        if np.isin(records.person[train], records.person[~train]).any():  # As MSMT17 numbers them.
+            person = np.where(train, "train_", "test_") + records.person
+            records = dataclasses.replace(records, person=person)
+        notes = (*self.notes, f"Split by person with seed {seed}.")
+        records = split_by_person(records, seed, test_people)
+        return dataclasses.replace(self, records=records, notes=notes, seeded_split=True)
 
     def rooted(self) -> Records:
         """Return the records with whole paths, for a CSV that lies elsewhere."""

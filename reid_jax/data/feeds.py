@@ -34,6 +34,21 @@ class Source:
     def of_images(cls, dataset: Dataset, size: Size) -> Self:
         return cls((len(dataset), *size, 3), np.uint8, lambda rows: dataset.pixels(rows, size))
 
+    @classmethod
+    def joined(cls, sources: Sequence["Source"]) -> Self:
+        """Return several sources' items, one source after another."""
+        starts = np.cumsum([0, *(source.shape[0] for source in sources)])
+        shape, dtype = sources[0].shape[1:], sources[0].dtype
+
+        def read(rows: np.ndarray) -> np.ndarray:
+            items = np.empty((*rows.shape, *shape), dtype)
+            for source, start, stop in zip(sources, starts, starts[1:]):
+                own = (rows >= start) & (rows < stop)
+                items[own] = source.read(rows[own] - start)
+            return items
+
+        return cls((int(starts[-1]), *shape), dtype, read)
+
 
 class Feed:
     """Gives chunks: the batches of `length` steps, stacked, for one compiled call.

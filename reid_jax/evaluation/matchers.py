@@ -55,6 +55,22 @@ class Score:
         return lambda sets, searched: average_rows(distances, sets)
 
 
+class FirstView(Score):
+    """No fusion: the query alone."""
+
+    view = 0
+
+    def compare(self, views: Crops, rows: Rows) -> Fuse:
+        distances = self.euclidean(views.features, rows)
+        return lambda sets, searched: distances[sets[:, self.view]]
+
+
+class LastView(FirstView):
+    """No fusion: the view that was confirmed last."""
+
+    view = -1
+
+
 class Mean(Score):
     """The distance from the mean of the views."""
 

@@ -1,33 +1,58 @@
 """The fusion methods that need no training run. To add one, add a line to METHODS."""
 
+import functools
 from collections.abc import Sequence
 
-from reid_jax.errors import check_choice
+from reid_jax.errors import UserError, check_choice
 from reid_jax.evaluation import matchers
-from reid_jax.evaluation.matchers import Method
-from reid_jax.features import FeatureSet
+from reid_jax.evaluation.matchers import Matcher, Method
+from reid_jax.features import Crops
+from reid_jax.labels import natural_order
+
+# Linking compares every pair of crops, and keeps candidates for every camera.
+MAX_ADAPTIVE_CROPS, MAX_ADAPTIVE_CAMERAS = 250_000, 100
+
+
+def _adaptive(gallery: Crops, train: Crops | None, **options: bool) -> Matcher:
+    from reid_jax.evaluation.adaptive import Adaptive  # SciPy is slow to import.
+
+    return Adaptive(gallery, train, **options)
+
 
 METHODS: dict[str, Method] = {
-    "single": matchers.Score,  # Scoring gives it one view at a time.
+    "single": matchers.FirstView,
+    "last_view": matchers.LastView,
     "mean": matchers.Mean,
     "max": matchers.Max,
     "score": matchers.Score,
     "max_prob": matchers.MaxProbability,
     "unit_mean": matchers.UnitMean,
+    "adaptive_local": functools.partial(_adaptive, local=True),
+    "adaptive": _adaptive,
+    "adaptive_time": functools.partial(_adaptive, timed=True),
 }
 POOLING = ("single", "mean", "max", "score", "max_prob")
 GRUS = ("gru", "gru_mloss")
-EVERY_METHOD = (*POOLING, "unit_mean", *GRUS)
+COMPARED = (*POOLING, "unit_mean", *GRUS, "adaptive_local", "adaptive", "adaptive_time")
 
 
-def check_methods(names: Sequence[str]) -> None:
+def check_names(names: Sequence[str]) -> None:
     for name in names:
         check_choice("method", name, (*METHODS, *GRUS))
 
 
-def applicable(names: Sequence[str], features: FeatureSet) -> list[str]:
-    return list(names)
+def obstacle(name: str, gallery: Crops, train: Crops | None) -> str:
+    """Return why a method cannot run on this data, or nothing if it can."""
+    if name == "adaptive_time" and (not train or train.time is None or gallery.time is None):
+        return "it needs labelled training people, and times for them and for the gallery"
+    if name.startswith("adaptive") and len(gallery) > MAX_ADAPTIVE_CROPS:
+        return f"it takes galleries of up to {MAX_ADAPTIVE_CROPS:,} crops"
+    if name.startswith("adaptive") and len(natural_order(gallery.camera)) > MAX_ADAPTIVE_CAMERAS:
+        return f"it takes up to {MAX_ADAPTIVE_CAMERAS} cameras"
+    return ""
 
 
-def check_needs(names: Sequence[str], features: FeatureSet) -> None:
-    pass
+def check_usable(names: Sequence[str], gallery: Crops, train: Crops | None) -> None:
+    for name in names:
+        if reason := obstacle(name, gallery, train):
+            raise UserError(f"The method {name} cannot run: {reason}. Choose another.")

@@ -15,7 +15,7 @@ Tallies = dict[str, dict[str, Tally]]  # By protocol, then by method.
 
 HEADLINE = ("rank1", "rank5", "rank10", "mAP", "mAP_trapezoid", "mINP")
 BASELINES = ("mean", "unit_mean")
-SAME_AS_SINGLE = ("mean", "max", "score", "max_prob")  # Given one view.
+SAME_AS_SINGLE = ("last_view", "mean", "max", "score", "max_prob")  # Given one view.
 ONE_VIEW_PROTOCOLS = ("cmc", "single_shot")
 
 

@@ -8,9 +8,11 @@ from ml_collections import ConfigDict
 
 from reid_jax.data.feeds import FEEDS
 from reid_jax.errors import UserError, check_choice, check_range
-from reid_jax.evaluation.methods import check_methods
+from reid_jax.evaluation.methods import check_names
 from reid_jax.evaluation.protocols import Rules
 from reid_jax.experiments.recipes import RECIPES, Recipe
+from reid_jax.retrieval.operator import Operator
+from reid_jax.training.siamese import SiameseSettings
 from reid_jax.settings import build
 from reid_jax.training.backbone import BackboneSettings
 from reid_jax.training.fit import Loop
@@ -26,15 +28,18 @@ class DataSettings:
     normalize: bool = False  # Make that file's features unit length.
     feed: str = "auto"
     held_out: float = 0.0  # The share of training people kept back to calibrate "no match".
-    test_people: int = 0  # Split anew by person, with this many for testing.
+    test_people: int = 0  # Where the split is drawn at random. 0 is half of the people.
     split_seed: int = 0
+    resplit: bool = False  # Draw a split even if the data has its own.
+    validation: int = 0  # Score this many of the training people, and leave the test alone.
+    validation_seed: int = 0
     skip_bad_images: bool = False
     generated_people: int = 300  # Without a root.
     similar_clothes: bool = False  # For generated people.
 
     def __post_init__(self) -> None:
         check_choice("data.feed", self.feed, FEEDS)
-        counts = dict.fromkeys(("test_people", "split_seed"), (0, math.inf))
+        counts = dict.fromkeys(("test_people", "split_seed", "validation", "validation_seed"), (0, math.inf))
         check_range("data", self, held_out=(0, 0.9), generated_people=(6, 100_000), **counts)
 
 
@@ -47,7 +52,7 @@ class EvalSettings(Rules):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_methods(self.methods)
+        check_names(self.methods)
         check_range("eval", self, splits=(1, 100))
 
 
@@ -63,6 +68,22 @@ class StudySettings:
 
 
 @dataclass(frozen=True)
+class CascadeSettings:
+    split: str = "cameras"  # Or `frames`: each person's frames are divided at random.
+    clusters: int = 0  # 0 is the knee of the elbow curve.
+    sweep: tuple[int, ...] = (100, 200, 300, 500)  # More numbers of clusters to try.
+    searched: tuple[int, ...] = (1, 2, 10)  # Nearest clusters. The first gives the ranked names.
+    backbone: str = ""  # A run whose features also make a shortlist, or `train` for this config's.
+    grid: bool = False  # Also run the paper's grid of learning rate and decay: 25 trainings.
+
+    def __post_init__(self) -> None:
+        check_choice("cascade.split", self.split, ("cameras", "frames"))
+        check_range("cascade", self, clusters=(0, math.inf))
+        if not self.searched or min(self.searched + self.sweep) < 1:
+            raise UserError("cascade.searched and cascade.sweep take numbers from 1 up, like 1,2,10.")
+
+
+@dataclass(frozen=True)
 class Config:
     experiment: str = "fsp"
     recipe: str = ""
@@ -74,6 +95,9 @@ class Config:
     fusion: FusionSettings = field(default_factory=FusionSettings)
     eval: EvalSettings = field(default_factory=EvalSettings)
     studies: StudySettings = field(default_factory=StudySettings)
+    operator: Operator = field(default_factory=Operator)
+    siamese: SiameseSettings = field(default_factory=SiameseSettings)
+    cascade: CascadeSettings = field(default_factory=CascadeSettings)
 
     def __post_init__(self) -> None:
         check_range("config", self, seed=(0, 2**31 - 1))

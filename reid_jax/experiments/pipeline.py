@@ -14,7 +14,7 @@ from reid_jax.data.feeds import Source
 from reid_jax.data.layouts import load_dataset, table
 from reid_jax.data.records import held_out_rows
 from reid_jax.errors import UserError
-from reid_jax.evaluation.methods import GRUS, METHODS, applicable, check_needs
+from reid_jax.evaluation.methods import GRUS, METHODS, check_usable, obstacle
 from reid_jax.evaluation.matchers import Method
 from reid_jax.evaluation.network import Network
 from reid_jax.evaluation.protocols import PROTOCOLS, Plan
@@ -55,10 +55,13 @@ class Pipeline:
         self.ledger = ledger or Ledger()
         self.model = Run.load(config.model) if config.model else None
 
-    def with_data(self, **settings: Any) -> "Pipeline":
-        data = dataclasses.replace(self.config.data, **settings)
-        config = dataclasses.replace(self.config, data=data)
+    def changed(self, **sections: Any) -> "Pipeline":
+        """Return a pipeline with other settings, in the same workdir and on the same ledger."""
+        config = dataclasses.replace(self.config, **sections)
         return Pipeline(config, self.workdir, self.eval_only, self.ledger)
+
+    def with_data(self, **settings: Any) -> "Pipeline":
+        return self.changed(data=dataclasses.replace(self.config.data, **settings))
 
     def splits(self) -> list["Pipeline"]:
         """Return a pipeline for each of the repeated random splits, this one first."""
@@ -66,7 +69,7 @@ class Pipeline:
         if len(seeds) and (self.config.data.features or not self.dataset.seeded_split):
             raise UserError(
                 "eval.splits repeats a random split of images by person, and this data has a fixed "
-                "one. Give data.root with --config.data.test_people=N to split it anew."
+                "one. Give data.root with --config.data.resplit to split it anew."
             )
         return [self, *(self.with_data(split_seed=int(seed)) for seed in seeds)]
 
@@ -75,6 +78,11 @@ class Pipeline:
         data = self.config.data
         root = data.root or self._generate()
         dataset = load_dataset(root, seed=data.split_seed, test_people=data.test_people)
+        if data.resplit and not dataset.seeded_split:
+            dataset = dataset.split_anew(data.split_seed, data.test_people)
+        if data.validation:
+            dataset = dataset.split("train").split_anew(data.validation_seed, data.validation)
+            self.ledger.note(f"Scoring {data.validation} of the training people, not the test.")
         if data.skip_bad_images:
             dataset = dataset.checked(skip_bad_images=True)
         for message in dataset.notes:
@@ -139,10 +147,11 @@ class Pipeline:
     def methods(self, default: Sequence[str]) -> dict[str, Method]:
         """Return the methods that the config names, or those of `default` that the data allows."""
         names = list(self.config.eval.methods)
+        data = self.labels["gallery"], self.labels.training(held_out=False)
         if not names:
             absent = [name for name in GRUS if self.model and name not in self.model.stages]
-            names = [name for name in applicable(default, self.labels) if name not in absent]
-        check_needs(names, self.labels)
+            names = [name for name in default if name not in absent and not obstacle(name, *data)]
+        check_usable(names, *data)
         members = {name: self.member(name) for name in names if name in GRUS}
         if self.model:
             self.ledger.stages |= {name: self.model.stage(name) for name in members}

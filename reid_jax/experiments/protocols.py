@@ -4,12 +4,12 @@ from reid_jax.data.layouts import open_folder
 from reid_jax.errors import UserError
 from reid_jax.evaluation import results
 from reid_jax.evaluation.matchers import Method
-from reid_jax.evaluation.methods import EVERY_METHOD
+from reid_jax.evaluation.methods import COMPARED
 from reid_jax.evaluation.protocols import Plan, Rules
 from reid_jax.evaluation.scoring import Tally
 from reid_jax.experiments.findings import Findings
 from reid_jax.experiments.pipeline import Pipeline
-from reid_jax.experiments.published import beside_published
+from reid_jax.experiments.published import beside_fusion
 from reid_jax.features import FeatureSet
 from reid_jax.report.protocol_sections import protocol_sections
 from reid_jax.report.sections import Section, Strips
@@ -22,7 +22,7 @@ def measure(pipeline: Pipeline) -> Findings:
     if config.experiment != "cmc" and (settings.rerank or settings.single_shot):
         raise UserError("eval.rerank and eval.single_shot apply to configs/cmc.py alone.")
     protocol = "single_shot" if settings.single_shot else config.experiment
-    default = ["single"] if config.experiment == "cmc" else EVERY_METHOD
+    default = ["single"] if config.experiment == "cmc" else COMPARED
     splits = pipeline.splits()
     plans = [split.plan(protocol) for split in splits]
     each = []
@@ -36,11 +36,9 @@ def measure(pipeline: Pipeline) -> Findings:
     if len(splits) > 1:
         for row in rows:
             row["rank1_by_split"] = [own[row["method"]].means(row["k"])["rank1"] for own in each]
-    as_published = part(Rules, settings) == Rules() and not (
-        config.data.test_people or settings.rerank
-    )
-    if config.data.root and as_published:
-        sections += beside_published(rows, pipeline.dataset.layout, config.recipe)
+    as_published = part(Rules, settings) == Rules() and not settings.rerank
+    if config.data.root and as_published and not pipeline.dataset.seeded_split:
+        sections += beside_fusion(rows, pipeline.dataset.layout, config.recipe)
     if not (config.data.features or settings.rerank):
         sections += _strips(split.features, plan, methods)
     return Findings(rows, sections, sum(plan.skipped for plan in plans), {"summary": summary})

@@ -1,16 +1,16 @@
-"""The fusion paper's figures (Navaneet et al., Tables I, III and IV), to show beside ours."""
+"""The two papers' figures, to show beside ours."""
 
 from reid_jax.evaluation.results import Row
 from reid_jax.report.sections import Section, Table
 
-# Rank-1 and mAP, by data set and recipe.
+# The fusion paper. Table I: rank-1 and mAP, by data set and recipe.
 SINGLE_QUERY = {
     ("Market-1501", "paper"): (73.63, 48.74),
     ("Market-1501", "alexnet"): (67.1, 44.34),
     ("DukeMTMC-reID", "paper"): (60.86, 39.79),
     ("DukeMTMC-reID", "alexnet"): (56.87, 34.21),
 }
-# Rank-1 with 2 to 5 views, by protocol and method.
+# Tables III and IV: rank-1 with 2 to 5 views, by protocol and method.
 FUSED = {
     ("Market-1501", "paper"): {
         ("fsp", "gru_mloss"): (79.37, 83.58, 84.29, 85.01),
@@ -24,7 +24,7 @@ FUSED = {
 }
 
 
-def beside_published(rows: list[Row], layout: str, recipe: str) -> list[Section]:
+def beside_fusion(rows: list[Row], layout: str, recipe: str) -> list[Section]:
     figures = {
         (protocol, method, k, "rank1"): value
         for (protocol, method), values in FUSED.get((layout, recipe), {}).items()
@@ -40,3 +40,40 @@ def beside_published(rows: list[Row], layout: str, recipe: str) -> list[Section]
     ]
     header = ["method", "k", "metric", "this run", "published"]
     return [Table("Beside the paper's full training run", header, body)] if body else []
+
+
+# The second paper. Table 3, the box alone on 100 people:
+BOX_ALONE = {"CUHK01": 67.4, "CUHK03": 74.6, "Market-1501": 71.8}
+# Table 4, with 100 clusters of which one is searched: accuracy, and milliseconds on a Titan Xp.
+CASCADE = {
+    "VIPeR": (88.3, 40.5),
+    "CUHK01": (82.1, 43.0),
+    "CUHK03": (91.0, 41.2),
+    "Market-1501": (93.6, 49.9),
+    "DukeMTMC-reID": (94.0, 58.8),
+}
+# Table 5, rank-1 on 100 test people.
+COMPARISON = {
+    "Li et al., 2014": {"VIPeR": 56.1, "CUHK01": 27.9, "CUHK03": 26.1},
+    "Ahmed et al., 2015": {"VIPeR": 35.2, "CUHK01": 64.2, "CUHK03": 55.0},
+    "Subramaniam et al., 2016": {"VIPeR": 68.7, "CUHK01": 81.2, "CUHK03": 72.3},
+    "Qian et al., 2017": {"VIPeR": 44.7, "CUHK01": 79.6, "CUHK03": 82.4},
+    "Guo and Cheung, 2018": {"VIPeR": 50.9, "CUHK01": 88.1, "CUHK03": 88.3},
+    "the paper's cascade": {"VIPeR": 91.5, "CUHK01": 87.3, "CUHK03": 89.6},
+}
+
+
+def beside_hierarchical(layout: str, alone: Row, cascades: list[Row]) -> list[Section]:
+    name = layout.split()[0]
+    if name not in CASCADE:
+        return []
+    body = [["the box alone", f"{alone['rank1']:.1f}", BOX_ALONE.get(name, "")]]
+    for row in cascades:
+        if (row["method"], row.get("clusters"), row.get("searched")) == ("colour_cascade", 100, 1):
+            body += [
+                ["the cascade, 1 of 100 clusters", f"{row['rank1']:.1f}", CASCADE[name][0]],
+                ["its milliseconds a query", f"{row['ms_per_query']:.1f}", CASCADE[name][1]],
+            ]
+    body += [[f"Table 5: {who}", "", rank1[name]] for who, rank1 in COMPARISON.items() if name in rank1]
+    note = "A cascade's accuracy cannot pass its shortlist's recall."
+    return [Table("Rank-1 beside the paper", ["", "this run", "published"], body, note)]

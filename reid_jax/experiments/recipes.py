@@ -81,3 +81,34 @@ RECIPES: dict[str, Recipe] = {
     },
     "features": {"fusion": _SHORT_FUSION},
 }
+
+_BOX = {
+    "schedule": "cosine",
+    "warmup": 0.05,
+    "learning_rate": 1.5e-3,
+    "weight_decay": 0.1,
+    "augment": {"shift": 0.03, "zoom": 0.06, "colour": 0.15},
+}
+
+# For configs/hierarchical.py, where a recipe sizes the Siamese network's training.
+SIAMESE_RECIPES: dict[str, Recipe] = {
+    "demo": {
+        **RECIPES["demo"],
+        "siamese": {**_BOX, "steps": 400, "people_per_batch": 8, "learning_rate": 1e-3},
+        "cascade": {"backbone": "train", "sweep": ()},
+    },
+    "small": {"data": {"test_people": 100}, "siamese": {**_BOX, "steps": 3_000}},
+    "paper": {
+        "data": {"test_people": 100},
+        "siamese": {
+            "steps": 80_000,
+            "schedule": "constant",
+            "learning_rate": 0.01,
+            "l2": 5e-4,
+            "loss": "pairs",
+            "stop_below": 1e-4,
+            "augment": {"flip": 0.0, "shift": 0.02},
+        },
+        "cascade": {"clusters": 100},
+    },
+}

@@ -7,7 +7,7 @@ from typing import Any
 
 from reid_jax import devices, files
 from reid_jax.errors import check_choice
-from reid_jax.experiments import protocols, studies
+from reid_jax.experiments import hierarchical, operator_loop, protocols, studies
 from reid_jax.experiments.config import Config
 from reid_jax.experiments.findings import Findings
 from reid_jax.experiments.pipeline import Pipeline
@@ -23,6 +23,8 @@ EXPERIMENTS: dict[str, Callable[[Pipeline], Findings]] = {
     "fsp": protocols.measure,
     "vsp": protocols.measure,
     "studies": studies.measure,
+    "operator_loop": operator_loop.measure,
+    "hierarchical": hierarchical.measure,
 }
 
 

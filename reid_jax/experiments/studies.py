@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -19,7 +18,7 @@ from reid_jax.experiments.findings import Findings
 from reid_jax.experiments.pipeline import Pipeline
 from reid_jax.labels import natural_order
 from reid_jax.progress import note
-from reid_jax.report.protocol_sections import lines, with_interval
+from reid_jax.report.protocol_sections import lines, row_table, with_interval
 from reid_jax.report.sections import Plot, Section, Table
 from reid_jax.retrieval.gru import Gru
 from reid_jax.training.fusion import FusionSettings, Member
@@ -276,15 +275,8 @@ def _ratio_sums(plan: Plan, compare: Compare) -> np.ndarray:
 
 
 def _table(title: str, rows: list[Row], keys: list[str], *extra: str) -> Table:
-    def cell(row: Row, name: str) -> Any:
-        return with_interval(row, name) if f"{name}_ci" in row else row[name]
-
-    columns = [*keys, "rank1", "mAP", *extra]
-    body = [
-        [*(cell(row, name) for name in columns), f"{np.ptp(row['mAP_by_seed']):.1f}"]
-        for row in rows
-    ]
-    return Table(title, [*columns, "mAP range over seeds"], body)
+    ranged = [{**row, "mAP_seed_range": float(np.ptp(row["mAP_by_seed"]))} for row in rows]
+    return row_table(title, ranged, [*keys, "rank1", "mAP", *extra, "mAP_seed_range"])
 
 
 def _by_views(title: str, rows: list[Row], name: str) -> list[Section]:

@@ -93,10 +93,11 @@ def max_pool(x: Array, size: int, padding: int = 0) -> Array:
 def _by_patches(x: Array, kernel: Array, stride: int, padding: int) -> Array:
     """Lay each window out as a row, and multiply by the kernel."""
     size, _, channels, features = kernel.shape
-    # Few channels make short copies and thin products. One wider window then serves four
+    # Few channels make short copies and thin products. One wider window then serves several
     # neighbouring outputs, with the kernel repeated at each one's offset.
     columns = (x.shape[2] + 2 * padding - size) // stride + 1
-    run = 4 if channels < 32 and size > stride and columns % 4 == 0 else 1
+    runs = (4, 3, 1) if channels < 32 and size > stride else (1,)
+    run = next(run for run in runs if columns % run == 0)
     wide = size + (run - 1) * stride
     kernel = jnp.concatenate([_shift(kernel, 1, i * stride, wide) for i in range(run)], axis=-1)
     x = jnp.concatenate(_taps(x, 2, wide, run * stride, padding), axis=-1)

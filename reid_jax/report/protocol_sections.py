@@ -1,7 +1,7 @@
 """The tables and plots of a protocol's rows."""
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from reid_jax.evaluation.results import HEADLINE, Row
 from reid_jax.report.sections import Line, Plot, Section, Table
@@ -12,10 +12,15 @@ TITLES = {
     "fsp": "Fixed Set Protocol",
     "vsp": "Variable Set Protocol",
 }
+SETTINGS = ("learning_rate", "l2", "m_weight")  # Shown in full.
 NOTES = {
     "adaptive": "adaptive also uses the unlabelled gallery crops of every camera.",
     "adaptive_time": "adaptive_time also uses travel times, so it stands apart from the others.",
 }
+
+
+def caveats(methods: Iterable[str]) -> str:
+    return "\n".join(NOTES[name] for name in methods if name in NOTES)
 
 
 def with_interval(row: Row, name: str, digits: int = 1) -> str:
@@ -24,6 +29,20 @@ def with_interval(row: Row, name: str, digits: int = 1) -> str:
     style = f"{'+' if '_vs_' in name else ''}.{digits}f"
     low, high = row[f"{name}_ci"]
     return f"{row[name]:{style}} [{low:{style}}, {high:{style}}]"
+
+
+def row_table(
+    title: str, rows: Sequence[Row], columns: Sequence[str], note: str = "", detail: bool = False
+) -> Table:
+    """Return some of the rows' keys as a table, each figure with its interval if it has one."""
+
+    def cell(row: Row, name: str) -> object:
+        if f"{name}_ci" in row:
+            return with_interval(row, name)
+        value = row.get(name, "")
+        return f"{value:.1f}" if isinstance(value, float) and name not in SETTINGS else value
+
+    return Table(title, columns, [[cell(row, name) for name in columns] for row in rows], note, detail)
 
 
 def grouped(rows: Sequence[Row], key: str) -> dict[str, list[Row]]:
@@ -52,7 +71,7 @@ def protocol_sections(rows: Sequence[Row], summary: Sequence[Row] = ()) -> list[
     for protocol, own in grouped(rows, "protocol").items():
         title, most = TITLES[protocol], max(row["k"] for row in own)
         methods = grouped(own, "method")
-        note = "\n".join(NOTES[name] for name in methods if name in NOTES)
+        note = caveats(methods)
         if most > 1:
             averages = {row["method"]: row for row in summary if row["protocol"] == protocol}
             sections += [
@@ -91,21 +110,8 @@ def _by_views(
 
 
 def _every_row(title: str, rows: Sequence[Row], note: str, detail: bool) -> Table:
-    shown = [*HEADLINE, *(["rank1_vs_mean", "mAP_vs_mean"] if detail else [])]
-    body = [
-        [
-            row["method"] + (" (re-ranked)" if row.get("reranked") else ""),
-            row["k"],
-            f"{row['queries']:,}",
-            *(
-                f"{row[name]:.1f}"
-                if name in row and f"{name}_ci" not in row
-                else with_interval(row, name)
-                for name in shown
-            ),
-        ]
-        for row in rows
-    ]
-    return Table(
-        f"{title}, with 95% intervals", ["method", "k", "queries", *shown], body, note, detail
-    )
+    gains = [name for name in ("rank1_vs_mean", "mAP_vs_mean") if any(name in row for row in rows)]
+    if any(row.get("reranked") for row in rows):
+        note = f"single is re-ranked by k-reciprocal neighbours.\n{note}".strip()
+    columns = ["method", "k", "queries", *HEADLINE, *gains]
+    return row_table(f"{title}, with 95% intervals", rows, columns, note, detail)

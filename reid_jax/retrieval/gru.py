@@ -10,9 +10,10 @@ import numpy as np
 from reid_jax.errors import UserError
 from reid_jax.evaluation.matchers import Method, Recurrent
 from reid_jax.models.fusion import GruFusion, OnlineState
+from reid_jax.retrieval.batches import padded_batches
 from reid_jax.workdir.model_files import StoredModel
 
-BATCH_SIZES = (1, 32, 128, 512)  # Inputs are cut and padded to these, so few shapes are compiled.
+BATCH_SIZES = (1, 32, 128, 512)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -39,10 +40,8 @@ class Gru:
                     f"The GRU was trained on features {len(self.centre)} wide, and these are "
                     f"{features.shape[1]}. Use the extractor that it was trained with."
                 )
-            for start in range(0, len(features), BATCH_SIZES[-1]):
-                part = (features[start : start + BATCH_SIZES[-1]] - self.centre) / self.scale
-                size = next(size for size in BATCH_SIZES if size >= len(part))
-                padded = np.pad(part.astype(np.float32), ((0, size - len(part)), (0, 0)))
-                state = states.get(start) or OnlineState.start(size, self.model.width)
-                states[start] = _update(self.model, self.variables, state, padded)
+            standardised = ((features - self.centre) / self.scale).astype(np.float32)
+            for index, batch in enumerate(padded_batches(standardised, BATCH_SIZES)):
+                state = states.get(index) or OnlineState.start(len(batch), self.model.width)
+                states[index] = _update(self.model, self.variables, state, batch)
             yield np.concatenate([state.hidden for state in states.values()])[: len(features)]

@@ -7,7 +7,6 @@ from reid_jax import files
 from reid_jax.data.dataset import Dataset, Folder
 from reid_jax.data.layouts import cuhk03, market, msmt17, prepared, table, two_cameras, unlabelled
 from reid_jax.data.layouts.listing import subfolders
-from reid_jax.data.records import split_by_person
 from reid_jax.errors import UserError, listed
 from reid_jax.features import JUNK
 
@@ -41,10 +40,8 @@ def load_dataset(
     records = dataset.records[~junk]
     if not len(records):
         raise UserError(f"{root} looks like {dataset.layout}, but it lists no usable images.")
-    if seeded := bool(test_people) or (records.split == "").all():
-        records = split_by_person(records, seed, test_people)
-        notes.append(f"Split by person with seed {seed}.")
-    return dataclasses.replace(dataset, records=records, notes=tuple(notes), seeded_split=seeded)
+    dataset = dataclasses.replace(dataset, records=records, notes=tuple(notes))
+    return dataset.split_anew(seed, test_people) if (records.split == "").all() else dataset
 
 
 def open_folder(root: str) -> Folder:

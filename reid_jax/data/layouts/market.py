@@ -39,7 +39,8 @@ def read(root: files.Path) -> Dataset | None:
         for split, n in names
     )
     is_duke = any(name["duke_frame"] for _, name in names)
-    return Dataset("DukeMTMC-reID" if is_duke else "Market-1501", Folder(str(root)), records)
+    layout = "DukeMTMC-reID" if is_duke else "Market-1501"
+    return Dataset(layout, Folder(str(root)), records, distractors=("0000",))
 
 
 def _sequence(name: re.Match) -> tuple[int, int]:

@@ -1,0 +1,56 @@
+"""The distance past which a search answers "no match".
+
+Held-out training people are strangers to the gallery. How near their searches come to it shows,
+without any gallery label, how near a stranger gets to a gallery of this size by this method.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from reid_jax.evaluation.distances import blocks
+from reid_jax.evaluation.matchers import Matcher
+from reid_jax.features import Crops
+from reid_jax.labels import codes, groups
+
+MIN_PEOPLE = 10  # With a given number of views; fewer cannot place a quantile.
+MAX_PEOPLE = 200
+MAX_VIEWS = 8
+DRAWS = 4  # Sets of views for each person and each number of views.
+
+
+class Strangers:
+    """The nearest distance of each stranger's search in each camera, by number of views."""
+
+    def __init__(self, matcher: Matcher, held_out: Crops, cameras: Sequence[slice]) -> None:
+        walks = _walks(held_out, np.random.default_rng(0))
+        lengths = np.array([len(walk) for walk in walks])
+        ks = [k for k in range(1, MAX_VIEWS + 1) if (lengths >= k).sum() >= MIN_PEOPLE * DRAWS]
+        self._nearest = [np.full((len(walks), len(cameras)), np.nan) for _ in ks]
+        for camera, rows in enumerate(cameras):
+            for block in blocks(len(walks), MAX_VIEWS * (rows.stop - rows.start), 1 << 26):
+                views = held_out.anonymous()[np.concatenate(walks[block])]
+                fuse, firsts = matcher.compare(views, rows), np.cumsum([0, *lengths[block]])
+                for k, nearest in zip(ks, self._nearest):
+                    if len(able := np.flatnonzero(lengths[block] >= k)):
+                        distances = fuse(firsts[able, None] + np.arange(k), None)
+                        nearest[block.start + able, camera] = distances.min(1)
+
+    def threshold(self, views: int, false_match_rate: float, camera: int | None) -> float | None:
+        """Return the distance that this share of strangers come within, in a camera or in any."""
+        if not self._nearest:
+            return None
+        nearest = self._nearest[min(views, len(self._nearest)) - 1]
+        nearest = nearest.min(1) if camera is None else nearest[:, camera]
+        return float(np.quantile(nearest[~np.isnan(nearest)], false_match_rate))
+
+
+def _walks(crops: Crops, rng: np.random.Generator) -> list[np.ndarray]:
+    """Return sets of one person's rows, each from another camera, in random order."""
+    walks = []
+    for rows in groups(codes(crops.people))[:MAX_PEOPLE]:
+        for _ in range(DRAWS):
+            shuffled = rng.permutation(rows)
+            firsts = np.unique(crops.camera[shuffled], return_index=True)[1]
+            walks.append(rng.permutation(shuffled[firsts])[:MAX_VIEWS])
+    return walks

@@ -1,0 +1,99 @@
+"""The fusion paper's deployment loop, with a simulated operator."""
+
+import numpy as np
+
+from reid_jax.evaluation import intervals
+from reid_jax.evaluation.methods import COMPARED
+from reid_jax.evaluation.results import Row
+from reid_jax.experiments.findings import Findings
+from reid_jax.experiments.pipeline import Pipeline
+from reid_jax.progress import progress_bar
+from reid_jax.report.protocol_sections import caveats, lines, row_table
+from reid_jax.report.sections import Plot, Section
+from reid_jax.retrieval.gallery import Gallery
+from reid_jax.retrieval.operator import Scan
+from reid_jax.retrieval.search import PAGE, Search
+
+Scans = dict[str, np.ndarray]  # A column for each field of Scan, and `person`.
+
+
+def measure(pipeline: Pipeline) -> Findings:
+    config, plan = pipeline.config, pipeline.plan("cmc")
+    methods = pipeline.methods(("single", "last_view", *COMPARED[1:]))
+    features, network, queries = pipeline.features, plan.network, plan.probes[0].views[:, 0]
+    if config.operator.queries:
+        queries = np.random.default_rng(config.seed).permutation(queries)[: config.operator.queries]
+    scans: dict[str, Scans] = {}
+    with progress_bar("operator", len(methods) * len(queries), "search") as bar:
+        for name, method in methods.items():
+            gallery = Gallery(
+                features["gallery"].anonymous(),
+                train=features.training(held_out=False),
+                held_out=features.training(held_out=True),
+                learned={name: method},
+                false_match_rate=config.operator.false_match_rate,
+                exact=True,
+            )
+            made: list[tuple] = []
+            for row in queries:
+                person, rng = network.query_person[row], np.random.default_rng([config.seed, row])
+                search = Search(gallery, features["query"].anonymous()[row : row + 1], name)
+                own = config.operator.follow(search, network.gallery_person == person, rng)
+                made += [(person, *scan) for scan in own]
+                bar.update()
+            scans[name] = dict(zip(("person", *Scan._fields), np.array(made, float).T))
+
+    overall = [_row(name, own, slice(None), scans.get("mean")) for name, own in scans.items()]
+    by_step = [
+        {**_row(name, own, own["step"] == step, scans.get("mean")), "k": step}
+        for name, own in scans.items()
+        for step in range(1, int(own["step"].max()) + 1)
+    ]
+    no_match = [row for name, own in scans.items() for row in _no_match_rows(name, own)]
+    pipeline.ledger.note("The operator is simulated.")
+    columns = ["queries", "wrong_crops", "wrong_crops_vs_mean", "rank1", "first_page"]
+    sections: list[Section] = [
+        row_table("Per camera scanned", overall, ["method", *columns], caveats(scans)),
+        Plot("Wrong crops per camera", "step", "crops", lines(by_step, "k", "wrong_crops")),
+        Plot("Rank-1", "step", "rank-1 (%)", lines([r for r in by_step if "rank1" in r], "k", "rank1")),
+        row_table("By step", by_step, ["method", "k", *columns], detail=True),
+    ]
+    if no_match:
+        title = f'"No match", calibrated for {config.operator.false_match_rate:.0%} false matches'
+        sections.append(row_table(title, no_match, ["method", "k", "false_matches", "misses"]))
+    return Findings(by_step + no_match, sections, plan.skipped, {"summary": overall})
+
+
+def _row(name: str, scans: Scans, chosen: np.ndarray | slice, mean: Scans | None) -> Row:
+    """Hits count only the cameras that saw the person; wrong crops count every scan."""
+    rank, person = scans["rank"][chosen], scans["person"][chosen]
+    seen = np.where(np.isnan(rank), np.nan, 100)
+    figures = {
+        "wrong_crops": scans["wrong_crops"][chosen],
+        "rank1": seen * (rank == 1),
+        "first_page": seen * (rank <= PAGE),
+    }
+    if mean and name != "mean":  # Every method scans the same cameras, so the scans pair up.
+        figures["wrong_crops_vs_mean"] = figures["wrong_crops"] - mean["wrong_crops"][chosen]
+    return {"protocol": "operator", "method": name, "queries": len(rank), **_estimates(person, figures)}
+
+
+def _no_match_rows(name: str, scans: Scans) -> list[Row]:
+    figures = {"false_matches": 100 * scans["false_match"], "misses": 100 - 100 * scans["accepted"]}
+    calibrated = ~np.isnan(scans["false_match"])
+    return [
+        {"protocol": "no_match", "method": name, "k": int(views), "queries": int(own.sum())}
+        | _estimates(scans["person"][own], {key: values[own] for key, values in figures.items()})
+        for views in np.unique(scans["views"][calibrated])
+        for own in [scans["views"] == views]
+    ]
+
+
+def _estimates(person: np.ndarray, figures: dict[str, np.ndarray]) -> Row:
+    row: Row = {}
+    for name, values in figures.items():
+        if (known := ~np.isnan(values)).any():
+            people = person[known].astype(int)
+            sums, counts = np.bincount(people, values[known]), np.bincount(people)
+            row |= intervals.estimate(name, intervals.resampled_means(sums[:, None], counts[:, None]))
+    return row

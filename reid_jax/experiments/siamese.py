@@ -1,0 +1,89 @@
+"""The Siamese network alone: its training stage, its single-shot accuracy, and the paper's grid."""
+
+import dataclasses
+
+import numpy as np
+
+from reid_jax import files
+from reid_jax.data.dataset import Dataset
+from reid_jax.data.feeds import Source
+from reid_jax.data.layouts import load_dataset
+from reid_jax.data.records import Records
+from reid_jax.evaluation import intervals
+from reid_jax.evaluation.network import Network
+from reid_jax.evaluation.protocols import single_shot
+from reid_jax.evaluation.results import Row
+from reid_jax.evaluation.scoring import Tally, by_distances, tally
+from reid_jax.experiments.pipeline import Pipeline
+from reid_jax.labels import natural_order
+from reid_jax.models.siamese import SIZE
+from reid_jax.retrieval.siamese import Siamese
+from reid_jax.training.siamese import SiameseTask
+from reid_jax.workdir.model_files import StoredModel
+from reid_jax.workdir.stages import Stage
+
+TEST_PEOPLE = 100
+MAX_FRAMES = 4  # Of one person in one camera and split: single shots need no more.
+GRID = ((0.01, 0.025), (0.01, 0.0025), (0.01, 0.0005), (0.04, 0.0005), (0.07, 0.0005))
+GRID_SPLITS = 5
+
+
+def siamese_stage(pipeline: Pipeline) -> files.Path:
+    """Return the trained network's folder, training it if need be."""
+    if pipeline.model:
+        return pipeline.model.stage("siamese")
+    config = pipeline.config
+    others = [load_dataset(root).split("train") for root in config.siamese.also_train_on]
+    datasets = [pipeline.dataset.split("train"), *others]
+    settings = dataclasses.replace(config.siamese, also_train_on=())  # Content counts, not paths.
+    inputs = {"settings": dataclasses.asdict(settings), "seed": config.seed}
+    stage = Stage(pipeline.workdir, "siamese", {**inputs, "data": [d.fingerprint() for d in datasets]})
+    if not stage.is_done():
+        source = Source.joined([Source.of_images(d.checked(False), SIZE) for d in datasets])
+        records = Records.of(
+            row._replace(person=f"{index}/{row.person}")  # Data sets reuse each other's names.
+            for index, dataset in enumerate(datasets)
+            for row in dataset.records.rows()
+        )
+        task = SiameseTask(settings, source, records, config.seed)
+        variables = pipeline.fit(task, stage, settings.stop_below)
+        stage.finish(StoredModel("siamese", {"size": SIZE}, variables).save)
+    return stage.folder
+
+
+def trained_siamese(pipeline: Pipeline) -> Siamese:
+    return Siamese(StoredModel.load(siamese_stage(pipeline)))
+
+
+def box_alone(pipeline: Pipeline) -> Tally:
+    """Score single shots across cameras, among up to 100 unseen people."""
+    rng = np.random.default_rng(pipeline.config.seed)
+    pipeline.plan("cmc")  # Refuse unusable data before training.
+    people = rng.permutation(natural_order(pipeline.labels["query"].people))[:TEST_PEOPLE]
+    query, gallery = (_sample(pipeline.dataset.split(s), people, rng) for s in ("query", "gallery"))
+    network = Network.of(query.records.crops(), gallery.records.crops())
+    plan = single_shot(network, pipeline.config.eval, pipeline.config.seed)
+    siamese = trained_siamese(pipeline)
+    maps = (siamese.encode(part.pixels(np.arange(len(part)), SIZE)) for part in (query, gallery))
+    return tally(plan, by_distances((-siamese.similarity(*maps)).__getitem__))
+
+
+def grid(pipeline: Pipeline) -> list[Row]:
+    """The paper's Table 3. Validation people come from the training people, never the test."""
+    config, rows = pipeline.config, []
+    people = min(TEST_PEOPLE, len(natural_order(pipeline.labels["train"].people)) // 3)
+    for rate, l2 in GRID:
+        siamese = dataclasses.replace(config.siamese, learning_rate=rate, l2=l2, weight_decay=0.0)
+        variant = pipeline.changed(siamese=siamese)
+        folds = [variant.with_data(validation=people, validation_seed=i) for i in range(GRID_SPLITS)]
+        pooled = Tally.of_splits([box_alone(fold) for fold in folds])
+        row = {"protocol": "grid", "method": "siamese", "k": 1, "learning_rate": rate, "l2": l2}
+        rows.append(row | intervals.estimates(pooled, [1], {}))
+    return rows
+
+
+def _sample(dataset: Dataset, people: np.ndarray, rng: np.random.Generator) -> Dataset:
+    kept: dict[tuple[str, str], list[int]] = {}
+    for row in rng.permutation(np.flatnonzero(np.isin(dataset.records.person, people))):
+        kept.setdefault((dataset.records.person[row], dataset.records.camera[row]), []).append(row)
+    return dataset[np.sort([row for rows in kept.values() for row in rows[:MAX_FRAMES]])]

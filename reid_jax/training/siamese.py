@@ -1,0 +1,63 @@
+"""Training the Siamese network. Each image is encoded once, and every pair in the batch scored."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from reid_jax import losses
+from reid_jax.data import samplers
+from reid_jax.data.augment import Augmentation, augment
+from reid_jax.data.feeds import Source
+from reid_jax.data.records import Records
+from reid_jax.errors import check_choice, check_range
+from reid_jax.labels import codes
+from reid_jax.models.siamese import SIZE, SiameseNetwork
+from reid_jax.training.optimiser import Optimisation
+from reid_jax.training.trainer import Metrics, Variables
+
+
+@dataclass(frozen=True)
+class SiameseSettings(Optimisation):
+    people_per_batch: int = 32
+    # `pairs` is the paper's two-class loss. `rows` picks the true match out of the whole batch.
+    loss: str = "rows"
+    stop_below: float = 0.0  # Stop early under this loss.
+    also_train_on: tuple[str, ...] = ()  # More roots, whose training people join in.
+    augment: Augmentation = field(default_factory=Augmentation)
+
+    def __post_init__(self) -> None:
+        self.check("siamese")
+        check_choice("siamese.loss", self.loss, ("rows", "pairs"))
+        check_range("siamese", self, people_per_batch=(3, math.inf))
+
+
+class SiameseTask:
+    name = "siamese"
+
+    def __init__(self, settings: SiameseSettings, source: Source, records: Records, seed: int):
+        self.settings, self.source, self.seed = settings, source, seed
+        self.model = SiameseNetwork()
+        person, camera = codes(records.person), codes(records.camera)
+        self._sampler = samplers.CrossCameraPairs(person, camera, settings.people_per_batch, seed)
+
+    def initial_variables(self, key: Array) -> Variables:
+        images = jnp.zeros((1, *SIZE, 3))
+        return jax.jit(self.model.init)(key, images, images)
+
+    def sample(self, step: int) -> samplers.Batch:
+        return self._sampler(step)
+
+    def loss(
+        self, variables: Variables, batch: dict[str, Array], key: Array, step: Array
+    ) -> tuple[Array, tuple[Variables, Metrics]]:
+        images = augment(key, batch["items"], SIZE, self.settings.augment)
+        maps: Any = self.model.apply(variables, images, method="encode")
+        first, second = jnp.unstack(maps.reshape(-1, 2, *maps.shape[1:]), axis=1)
+        similarity: Any = self.model.apply(variables, first, second, method="compare")
+        loss = losses.balanced_pair_loss if self.settings.loss == "pairs" else losses.row_softmax_loss
+        accuracy = (similarity.argmax(1) == jnp.arange(len(similarity))).mean()
+        return loss(similarity).mean(), ({}, {"accuracy": accuracy})
