@@ -1,1 +1,31 @@
-"""Person re-identification in JAX and Flax."""
+"""Person re-identification in JAX and Flax. docs/api.md describes the names here."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from reid_jax.errors import UserError
+    from reid_jax.evaluation.score import score
+    from reid_jax.features import Crops, FeatureSet
+    from reid_jax.retrieval.gallery import Gallery
+    from reid_jax.retrieval.run import Run
+    from reid_jax.retrieval.search import Search
+
+__all__ = ["Crops", "FeatureSet", "Gallery", "Run", "Search", "UserError", "score"]
+
+_MODULES = {
+    "Crops": "features",
+    "FeatureSet": "features",
+    "Gallery": "retrieval.gallery",
+    "Run": "retrieval.run",
+    "Search": "retrieval.search",
+    "UserError": "errors",
+    "score": "evaluation.score",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that scoring and the command line start without JAX."""
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

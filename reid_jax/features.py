@@ -59,7 +59,7 @@ class Crops:
         return dataclasses.replace(self, features=features)
 
     def fingerprint(self) -> str:
-        labels = [self.people.tolist(), self.camera.tolist()]
+        labels = [None if self.person is None else self.person.tolist(), self.camera.tolist()]
         return files.digest(np.ascontiguousarray(self.features).data, *labels)
 
 

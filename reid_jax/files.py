@@ -51,15 +51,29 @@ def replacing(path: PathLike) -> Iterator[Any]:
         partial.unlink(missing_ok=True)
 
 
-def read(path: PathLike) -> bytes:
+def read(path: PathLike, offset: int = 0, length: int = -1) -> bytes:
     try:
         # The built-in `open` is several times faster on small local files.
         with absolute(path).open("rb") if is_remote(path) else open(path, "rb") as file:
-            return file.read()
+            if offset:
+                file.seek(offset)
+            return file.read(length)
     except OSError as error:
         raise UserError(
             f"{path} cannot be read ({error.strerror}). Restore it, or correct its path."
         ) from error
+
+
+def check_empty(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UserError(f"{folder} exists and is not an empty folder. Choose another --out.")
+
+
+def check_not_input(output: PathLike | None, *inputs: PathLike) -> None:
+    if output and os.path.realpath(output) in map(os.path.realpath, inputs):
+        raise UserError(
+            f"{output} is also an input, and would be overwritten. Choose another name."
+        )
 
 
 def write(path: PathLike, content: bytes | str) -> None:

@@ -6,10 +6,10 @@ import os
 import sys
 from collections.abc import Iterator
 
-from reid_jax.commands import run
+from reid_jax.commands import embed, export, extract, inspect, prepare, run, score, search, serve
 from reid_jax.errors import UserError
 
-VERBS = (run,)
+VERBS = (run, inspect, score, prepare, extract, embed, search, serve, export)
 
 
 @contextlib.contextmanager
@@ -37,8 +37,11 @@ def main(argv: list[str] | None = None) -> None:
         )
         verb.add_arguments(own)
         own.set_defaults(verb=verb)
-    args, args_left = parser.parse_known_args(argv)
-    if args_left and args.verb is not run:
-        parser.error(f"unrecognised arguments: {' '.join(args_left)}")
+    args, overrides = parser.parse_known_args(argv)
+    verb = vars(args).pop("verb")
+    if verb is run:
+        args.overrides = overrides
+    elif overrides:
+        parser.error(f"unrecognised arguments: {' '.join(overrides)}")
     with exit_on_user_error():
-        args.verb.execute(argparse.Namespace(**vars(args), overrides=args_left))
+        verb.execute(args)

@@ -16,9 +16,15 @@ FRAMES_AT_ONCE = 1024
 
 def colour_histograms(pixels: np.ndarray, foreground: np.ndarray | None = None) -> np.ndarray:
     """Return [images, strips * 3 * bins]. Each histogram sums to 1, or to 0 with no foreground."""
-    strips = pixels.reshape(len(pixels) * STRIPS, -1, 3) // (256 // BINS) + np.uint8([0, BINS, 2 * BINS])
-    kept = [slice(None)] * len(strips) if foreground is None else foreground.reshape(len(strips), -1)
-    counts = [np.bincount(strip[mask].ravel(), minlength=3 * BINS) for strip, mask in zip(strips, kept)]
+    strips = pixels.reshape(len(pixels) * STRIPS, -1, 3) // (256 // BINS) + np.uint8(
+        [0, BINS, 2 * BINS]
+    )
+    kept = (
+        [slice(None)] * len(strips) if foreground is None else foreground.reshape(len(strips), -1)
+    )
+    counts = [
+        np.bincount(strip[mask].ravel(), minlength=3 * BINS) for strip, mask in zip(strips, kept)
+    ]
     histograms = np.reshape(counts, (-1, BINS))
     shares = histograms / np.maximum(histograms.sum(1, keepdims=True), 1)
     return shares.reshape(len(pixels), -1).astype(np.float32)
@@ -27,7 +33,9 @@ def colour_histograms(pixels: np.ndarray, foreground: np.ndarray | None = None) 
 def frames(dataset: Dataset, rows: np.ndarray, size: images.Size) -> tuple[np.ndarray, np.ndarray]:
     """Return some rows' pixels, and their colour histograms under their masks."""
     pixels = dataset.pixels(rows, size)
-    foreground = np.ones(pixels.shape[:3], bool) if (dataset.records.mask[rows] != "").any() else None
+    foreground = (
+        np.ones(pixels.shape[:3], bool) if (dataset.records.mask[rows] != "").any() else None
+    )
     for index, mask in enumerate(dataset.records.mask[rows].tolist()):
         if mask and foreground is not None:
             foreground[index] = images.pixels(dataset.folder.open(mask), size)[..., 0] > 127
@@ -52,7 +60,9 @@ class Subjects:
         rows = np.flatnonzero(chosen)
         people = dataset.records.person[rows]
         members = [rows[own] for own in groups(codes(people))]
-        means = [[each.mean(0, dtype="f4") for each in frames(dataset, own, size)] for own in members]
+        means = [
+            [each.mean(0, dtype="f4") for each in frames(dataset, own, size)] for own in members
+        ]
         return cls(natural_order(people), members, *map(np.array, zip(*means)))
 
 
@@ -64,10 +74,14 @@ def probe_rows(dataset: Dataset, split: str, seed: int) -> np.ndarray:
         for rows in groups(codes(records.person)):
             probe[rng.permutation(rows)[: len(rows) // 2]] = True
         return probe
-    asking, searched = (set(records.camera[records.split == s].tolist()) for s in ("query", "gallery"))
+    asking, searched = (
+        set(records.camera[records.split == s].tolist()) for s in ("query", "gallery")
+    )
     if asking.isdisjoint(searched):
         return np.isin(records.camera, list(asking))
     cameras = natural_order(records.camera)
     if len(cameras) < 2:
-        raise UserError("The data has one camera. Add another, or use --config.cascade.split=frames.")
+        raise UserError(
+            "The data has one camera. Add another, or use --config.cascade.split=frames."
+        )
     return np.isin(records.camera, cameras[len(cameras) // 2 :])

@@ -35,7 +35,9 @@ class Adaptive:
         self.local, self.travel = local, TravelTimes(train) if timed and train else None
         self.cameras = natural_order(gallery.camera)
         self.camera = codes(gallery.camera, self.cameras)
-        self.time = gallery.time if self.travel and gallery.time is not None else np.zeros(len(gallery))
+        self.time = (
+            gallery.time if self.travel and gallery.time is not None else np.zeros(len(gallery))
+        )
         vectors = _unit(gallery.features)
         # An order from content alone, so that the rows' order breaks no tie and moves no rounding.
         content = np.unique(vectors.view(f"V{vectors[0].nbytes}").ravel(), return_inverse=True)[1]
@@ -93,7 +95,9 @@ class Adaptive:
         for end, columns in zip(self.cameras, groups(self.camera[rows])):
             for start in set(views.camera.tolist()):
                 own = np.flatnonzero(views.camera == start)[:, None]
-                bonus[own, columns] = self.travel.evidence(start, end, time[columns] - views.time[own])
+                bonus[own, columns] = self.travel.evidence(
+                    start, end, time[columns] - views.time[own]
+                )
         # On a binary grid, sums of bonuses are exact in any order.
         return np.round(bonus * (self.time_scale * 2**18)) / 2**18
 

@@ -22,7 +22,9 @@ def link(vectors: np.ndarray, cameras: list[slice], bonus: Bonus | None = None) 
     A link is the geometric mean of its two directions, so it is strong only if it is mutual.
     """
     crops = len(vectors)
-    near, similarity = (np.stack(each, 1) for each in zip(*(_candidates(vectors, c) for c in cameras)))
+    near, similarity = (
+        np.stack(each, 1) for each in zip(*(_candidates(vectors, c) for c in cameras))
+    )
     for camera in range(len(cameras)) if bonus else ():
         similarity[:, camera] += bonus(camera, near[:, camera])  # type: ignore[misc]
     best = -np.sort(-similarity.reshape(crops, -1))[:, :KEPT]

@@ -29,7 +29,8 @@ class TravelTimes:
                     gaps[a, b].append(gap)
         everyone = _times_by_camera(train.camera, train.time, len(train))
         self._tables = {
-            (a, b): _table(by_person, everyone[a], everyone[b]) for (a, b), by_person in gaps.items()
+            (a, b): _table(by_person, everyone[a], everyone[b])
+            for (a, b), by_person in gaps.items()
         }
 
     def evidence(self, start: str, end: str, gaps: np.ndarray) -> np.ndarray:

@@ -50,7 +50,9 @@ class Cascade:
         self.unseen = np.flatnonzero([self.split[rows[0]] != "train" for rows in self.probes.rows])
         self.truth = codes(self.probes.person, self.gallery.person)
         sides = self.probes.person[self.unseen], self.gallery.person
-        crops = (Crops(np.empty((len(p), 0)), np.full(len(p), str(i)), p) for i, p in enumerate(sides))
+        crops = (
+            Crops(np.empty((len(p), 0)), np.full(len(p), str(i)), p) for i, p in enumerate(sides)
+        )
         self.plan = cmc(Network.of(*crops), Rules())
         self.descriptors = {"colour": Descriptors(self.probes.colour, self.gallery.colour)}
         self.elbow = elbow_curve(self.gallery.colour, self.seed)
@@ -60,7 +62,9 @@ class Cascade:
         vectors = np.empty((len(self.split), features["gallery"].features.shape[1]), np.float32)
         for name in set(SPLITS) & set(features.splits):
             vectors[self.split == name] = unit_length(features[name].features)
-        means = ([vectors[rows].mean(0) for rows in side.rows] for side in (self.probes, self.gallery))
+        means = (
+            [vectors[rows].mean(0) for rows in side.rows] for side in (self.probes, self.gallery)
+        )
         self.descriptors["feature"] = Descriptors(*(unit_length(np.array(side)) for side in means))
 
     def recall_rows(self) -> list[Row]:
@@ -96,7 +100,9 @@ class Cascade:
         ranked = np.lexsort((distances, ~shown))[:, :NAMES_SHOWN]
         answers = [
             {"probe": probe, "ranked": self.gallery.person[top].tolist(), "shortlisted": int(size)}
-            for probe, top, size in zip(self.probes.person[self.unseen].tolist(), ranked, shown.sum(1))
+            for probe, top, size in zip(
+                self.probes.person[self.unseen].tolist(), ranked, shown.sum(1)
+            )
         ]
         return rows, answers
 
@@ -118,7 +124,10 @@ class Cascade:
         }
 
     def _time(
-        self, siamese: Siamese, maps: np.ndarray, first: tuple[Shortlist, np.ndarray, int] | None = None
+        self,
+        siamese: Siamese,
+        maps: np.ndarray,
+        first: tuple[Shortlist, np.ndarray, int] | None = None,
     ) -> float:
         """Return the median milliseconds from a probe's silhouette and descriptor to its scores."""
         times = []
@@ -152,13 +161,25 @@ def crop_recall_rows(pipeline: Pipeline, features: FeatureSet | None) -> list[Ro
         shortlist = Shortlist(each.gallery, clusters, pipeline.config.seed)
         curve = shortlist.recall_curve(each.probes[findable], [matches[row] for row in findable])
         counts = np.unique(np.geomspace(1, shortlist.clusters, 24).round().astype(int)).tolist()
-        rows += [_recall_row("crop_shortlist", name, clusters, n, curve, len(findable)) for n in counts]
+        rows += [
+            _recall_row("crop_shortlist", name, clusters, n, curve, len(findable)) for n in counts
+        ]
     return rows
 
 
 def _recall_row(
-    protocol: str, name: str, clusters: int, searched: int, curve: tuple[np.ndarray, ...], probes: int
+    protocol: str,
+    name: str,
+    clusters: int,
+    searched: int,
+    curve: tuple[np.ndarray, ...],
+    probes: int,
 ) -> Row:
     share, recall = (round(float(values[searched - 1]), 4) for values in curve)
     row = {"protocol": protocol, "method": f"{name}_cascade", "k": 1, "queries": int(probes)}
-    return row | {"clusters": clusters, "searched": searched, "share": share, "shortlist_recall": recall}
+    return row | {
+        "clusters": clusters,
+        "searched": searched,
+        "share": share,
+        "shortlist_recall": recall,
+    }

@@ -12,11 +12,11 @@ from reid_jax.evaluation.methods import check_names
 from reid_jax.evaluation.protocols import Rules
 from reid_jax.experiments.recipes import RECIPES, Recipe
 from reid_jax.retrieval.operator import Operator
-from reid_jax.training.siamese import SiameseSettings
 from reid_jax.settings import build
 from reid_jax.training.backbone import BackboneSettings
 from reid_jax.training.fit import Loop
 from reid_jax.training.fusion import FusionSettings
+from reid_jax.training.siamese import SiameseSettings
 
 ALWAYS = ("experiment", "recipe", "seed", "model", "data", "train", "backbone", "fusion", "eval")
 
@@ -39,7 +39,9 @@ class DataSettings:
 
     def __post_init__(self) -> None:
         check_choice("data.feed", self.feed, FEEDS)
-        counts = dict.fromkeys(("test_people", "split_seed", "validation", "validation_seed"), (0, math.inf))
+        counts = dict.fromkeys(
+            ("test_people", "split_seed", "validation", "validation_seed"), (0, math.inf)
+        )
         check_range("data", self, held_out=(0, 0.9), generated_people=(6, 100_000), **counts)
 
 
@@ -80,7 +82,9 @@ class CascadeSettings:
         check_choice("cascade.split", self.split, ("cameras", "frames"))
         check_range("cascade", self, clusters=(0, math.inf))
         if not self.searched or min(self.searched + self.sweep) < 1:
-            raise UserError("cascade.searched and cascade.sweep take numbers from 1 up, like 1,2,10.")
+            raise UserError(
+                "cascade.searched and cascade.sweep take numbers from 1 up, like 1,2,10."
+            )
 
 
 @dataclass(frozen=True)

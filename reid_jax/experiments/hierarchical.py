@@ -1,5 +1,6 @@
 """The second paper's experiments: the box alone, the colour cascade, and a learned shortlist."""
 
+from reid_jax.errors import UserError
 from reid_jax.evaluation import results
 from reid_jax.evaluation.results import Row
 from reid_jax.evaluation.scoring import Tally
@@ -7,7 +8,6 @@ from reid_jax.experiments import published, siamese
 from reid_jax.experiments.cascade import Cascade, crop_recall_rows
 from reid_jax.experiments.findings import Findings
 from reid_jax.experiments.pipeline import Pipeline
-from reid_jax.errors import UserError
 from reid_jax.features import FeatureSet
 from reid_jax.report.protocol_sections import lines, row_table
 from reid_jax.report.sections import Line, Plot, Section, Table
@@ -25,7 +25,11 @@ def measure(pipeline: Pipeline) -> Findings:
         cascade.add_features(features)
 
     by_split = [siamese.box_alone(split) for split in pipeline.splits()]
-    alone = {"protocol": "single_shot", "method": "siamese", **results.row(Tally.of_splits(by_split), 1)}
+    alone = {
+        "protocol": "single_shot",
+        "method": "siamese",
+        **results.row(Tally.of_splits(by_split), 1),
+    }
     alone["rank1_by_split"] = [round(each.means(1)["rank1"], 4) for each in by_split]
     pipeline.ledger.stages["siamese"] = siamese.siamese_stage(pipeline)
     accuracy, answers = cascade.accuracy_rows(siamese.trained_siamese(pipeline))
@@ -50,7 +54,12 @@ def measure(pipeline: Pipeline) -> Findings:
             [[a["probe"], a["shortlisted"], ", ".join(a["ranked"])] for a in answers],
             detail=len(answers) > MAX_PRINTED_ANSWERS,
         ),
-        Plot(f"The elbow curve; K = {cascade.clusters}", "clusters", "error", {"": Line(counts, errors)}),
+        Plot(
+            f"The elbow curve; K = {cascade.clusters}",
+            "clusters",
+            "error",
+            {"": Line(counts, errors)},
+        ),
         Plot("CMC with and without clustering", "rank", "found (%)", _curves(accuracy)),
     ]
     if by_crop:
@@ -62,14 +71,20 @@ def measure(pipeline: Pipeline) -> Findings:
     if grid:
         sections.append(row_table("Five validation splits", grid, ["learning_rate", "l2", "rank1"]))
     extra = {"answers": answers, "elbow": {"clusters": counts, "error": errors}}
-    return Findings([alone, *accuracy, *recall, *by_crop, *grid], sections, cascade.plan.skipped, extra)
+    return Findings(
+        [alone, *accuracy, *recall, *by_crop, *grid], sections, cascade.plan.skipped, extra
+    )
 
 
 def _features(pipeline: Pipeline) -> FeatureSet | None:
     """Return the features of `cascade.backbone`: a finished run, or `train` for this config's."""
     run = pipeline.config.cascade.backbone
     if run == "train":
-        return None if pipeline.model and "backbone" not in pipeline.model.stages else pipeline.features
+        return (
+            None
+            if pipeline.model and "backbone" not in pipeline.model.stages
+            else pipeline.features
+        )
     return pipeline.changed(model=run).features if run else None
 
 

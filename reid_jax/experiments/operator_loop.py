@@ -55,7 +55,12 @@ def measure(pipeline: Pipeline) -> Findings:
     sections: list[Section] = [
         row_table("Per camera scanned", overall, ["method", *columns], caveats(scans)),
         Plot("Wrong crops per camera", "step", "crops", lines(by_step, "k", "wrong_crops")),
-        Plot("Rank-1", "step", "rank-1 (%)", lines([r for r in by_step if "rank1" in r], "k", "rank1")),
+        Plot(
+            "Rank-1",
+            "step",
+            "rank-1 (%)",
+            lines([r for r in by_step if "rank1" in r], "k", "rank1"),
+        ),
         row_table("By step", by_step, ["method", "k", *columns], detail=True),
     ]
     if no_match:
@@ -75,7 +80,12 @@ def _row(name: str, scans: Scans, chosen: np.ndarray | slice, mean: Scans | None
     }
     if mean and name != "mean":  # Every method scans the same cameras, so the scans pair up.
         figures["wrong_crops_vs_mean"] = figures["wrong_crops"] - mean["wrong_crops"][chosen]
-    return {"protocol": "operator", "method": name, "queries": len(rank), **_estimates(person, figures)}
+    return {
+        "protocol": "operator",
+        "method": name,
+        "queries": len(rank),
+        **_estimates(person, figures),
+    }
 
 
 def _no_match_rows(name: str, scans: Scans) -> list[Row]:
@@ -95,5 +105,7 @@ def _estimates(person: np.ndarray, figures: dict[str, np.ndarray]) -> Row:
         if (known := ~np.isnan(values)).any():
             people = person[known].astype(int)
             sums, counts = np.bincount(people, values[known]), np.bincount(people)
-            row |= intervals.estimate(name, intervals.resampled_means(sums[:, None], counts[:, None]))
+            row |= intervals.estimate(
+                name, intervals.resampled_means(sums[:, None], counts[:, None])
+            )
     return row

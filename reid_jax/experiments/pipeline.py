@@ -14,8 +14,8 @@ from reid_jax.data.feeds import Source
 from reid_jax.data.layouts import load_dataset, table
 from reid_jax.data.records import held_out_rows
 from reid_jax.errors import UserError
-from reid_jax.evaluation.methods import GRUS, METHODS, check_usable, obstacle
 from reid_jax.evaluation.matchers import Method
+from reid_jax.evaluation.methods import GRUS, METHODS, check_usable, obstacle
 from reid_jax.evaluation.network import Network
 from reid_jax.evaluation.protocols import PROTOCOLS, Plan
 from reid_jax.experiments.config import Config

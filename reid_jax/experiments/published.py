@@ -74,6 +74,8 @@ def beside_hierarchical(layout: str, alone: Row, cascades: list[Row]) -> list[Se
                 ["the cascade, 1 of 100 clusters", f"{row['rank1']:.1f}", CASCADE[name][0]],
                 ["its milliseconds a query", f"{row['ms_per_query']:.1f}", CASCADE[name][1]],
             ]
-    body += [[f"Table 5: {who}", "", rank1[name]] for who, rank1 in COMPARISON.items() if name in rank1]
+    body += [
+        [f"Table 5: {who}", "", rank1[name]] for who, rank1 in COMPARISON.items() if name in rank1
+    ]
     note = "A cascade's accuracy cannot pass its shortlist's recall."
     return [Table("Rank-1 beside the paper", ["", "this run", "published"], body, note)]

@@ -7,13 +7,14 @@ from typing import Any
 
 from reid_jax import devices, files
 from reid_jax.errors import check_choice
+from reid_jax.evaluation.results_file import results_content
 from reid_jax.experiments import hierarchical, operator_loop, protocols, studies
 from reid_jax.experiments.config import Config
 from reid_jax.experiments.findings import Findings
 from reid_jax.experiments.pipeline import Pipeline
 from reid_jax.progress import note
 from reid_jax.report import page
-from reid_jax.report.results_file import results_content
+from reid_jax.report.protocol_sections import run_notes
 from reid_jax.report.sections import as_text
 from reid_jax.workdir.manifests import Manifest
 from reid_jax.workdir.stages import claimed
@@ -48,11 +49,6 @@ def _publish(findings: Findings, pipeline: Pipeline, name: str) -> None:
     data = config.data.features or f"{pipeline.dataset.layout} at {pipeline.dataset.folder.root}"
     if not (config.data.features or config.data.root):
         data = "generated pedestrians"
-    notes = [f"Data: {data}.", *ledger.notes]
-    if findings.skipped_queries:
-        notes.append(f"Skipped {findings.skipped_queries:,} queries that have no match to find.")
-    print(as_text(findings.sections), "\n".join(notes), sep="\n\n")
-
     meta: dict[str, Any] = {
         "config": dataclasses.asdict(config),
         "data": data,
@@ -61,6 +57,8 @@ def _publish(findings: Findings, pipeline: Pipeline, name: str) -> None:
         "steps_trained": ledger.steps_trained,
         "devices": devices.describe(),
     }
+    notes = run_notes(meta)
+    print(as_text(findings.sections), "\n".join(notes), sep="\n\n")
     results = results_content(findings.rows, meta, **findings.extra)
     out = pipeline.workdir / name
     Manifest(ledger.stages, results).save(pipeline.workdir, name)

@@ -37,7 +37,9 @@ def siamese_stage(pipeline: Pipeline) -> files.Path:
     datasets = [pipeline.dataset.split("train"), *others]
     settings = dataclasses.replace(config.siamese, also_train_on=())  # Content counts, not paths.
     inputs = {"settings": dataclasses.asdict(settings), "seed": config.seed}
-    stage = Stage(pipeline.workdir, "siamese", {**inputs, "data": [d.fingerprint() for d in datasets]})
+    stage = Stage(
+        pipeline.workdir, "siamese", {**inputs, "data": [d.fingerprint() for d in datasets]}
+    )
     if not stage.is_done():
         source = Source.joined([Source.of_images(d.checked(False), SIZE) for d in datasets])
         records = Records.of(
@@ -75,7 +77,9 @@ def grid(pipeline: Pipeline) -> list[Row]:
     for rate, l2 in GRID:
         siamese = dataclasses.replace(config.siamese, learning_rate=rate, l2=l2, weight_decay=0.0)
         variant = pipeline.changed(siamese=siamese)
-        folds = [variant.with_data(validation=people, validation_seed=i) for i in range(GRID_SPLITS)]
+        folds = [
+            variant.with_data(validation=people, validation_seed=i) for i in range(GRID_SPLITS)
+        ]
         pooled = Tally.of_splits([box_alone(fold) for fold in folds])
         row = {"protocol": "grid", "method": "siamese", "k": 1, "learning_rate": rate, "l2": l2}
         rows.append(row | intervals.estimates(pooled, [1], {}))

@@ -46,7 +46,9 @@ class SiameseNetwork(nn.Module):
 
     def encode(self, images: Array) -> Array:
         """Return the half of the work that depends on one image: [images, strips, 6, 8, 25]."""
-        return jnp.stack([b.conv3(b.tied(strip)) for b, strip in zip(self.boxes, _strips(images))], 1)
+        return jnp.stack(
+            [b.conv3(b.tied(strip)) for b, strip in zip(self.boxes, _strips(images))], 1
+        )
 
     def compare(self, first: Array, second: Array) -> Array:
         """Score every pair of two sets of encoded images, [first, second]."""

@@ -19,6 +19,13 @@ NOTES = {
 }
 
 
+def run_notes(meta: Row) -> list[str]:
+    notes = [f"Data: {meta['data']}", *meta["notes"]]
+    if meta["skipped_queries"]:
+        notes.append(f"Skipped {meta['skipped_queries']:,} queries that have no match to find.")
+    return notes
+
+
 def caveats(methods: Iterable[str]) -> str:
     return "\n".join(NOTES[name] for name in methods if name in NOTES)
 
@@ -42,7 +49,9 @@ def row_table(
         value = row.get(name, "")
         return f"{value:.1f}" if isinstance(value, float) and name not in SETTINGS else value
 
-    return Table(title, columns, [[cell(row, name) for name in columns] for row in rows], note, detail)
+    return Table(
+        title, columns, [[cell(row, name) for name in columns] for row in rows], note, detail
+    )
 
 
 def grouped(rows: Sequence[Row], key: str) -> dict[str, list[Row]]:

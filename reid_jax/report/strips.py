@@ -16,8 +16,8 @@ THUMBNAIL = (64, 128)  # Width, height.
 TOP = 10
 
 
-def thumbnail(folder: Folder, path: str) -> bytes:
-    return images.encode(folder.open(path).resize(THUMBNAIL))
+def thumbnail(image: Image.Image, size: tuple[int, int] = THUMBNAIL) -> bytes:
+    return images.encode(image.resize(size))
 
 
 def strips_as_views_are_added(
@@ -39,7 +39,7 @@ def strips_as_views_are_added(
         for k in range(1, len(views) + 1):
             top = rows[np.argsort(fuse(np.arange(k)[None], None)[0], kind="stable")[:TOP]]
             asked, found = (
-                [thumbnail(folder, path) for path in paths]
+                [thumbnail(folder.open(path)) for path in paths]
                 for paths in (query.path[views[:k]], gallery.path[top])
             )
             strips.append(Strip(f"{person}, k = {k}", asked, found, gallery.people[top] == person))

@@ -46,6 +46,8 @@ class Embedder:
 
     def embed(self, pictures: Sequence[Picture]) -> np.ndarray:
         """Return float32 [pictures, width] for paths, PIL images or uint8 RGB arrays."""
+        if isinstance(pictures, str | os.PathLike | Image.Image):
+            raise UserError("Give a list of pictures, even for one: embed([picture]).")
         size = self.architecture.stored_size
 
         def read(rows: np.ndarray) -> np.ndarray:

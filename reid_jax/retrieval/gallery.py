@@ -83,10 +83,14 @@ class Gallery:
         else:
             cells = self._once(("cells", camera), lambda: Cells(self.crops.features[rows]))
             centres = Crops(cells.centres, np.full(len(cells.centres), camera))
-            coarse = self._once((method, camera), lambda: self._methods[method](centres, self.train))
+            coarse = self._once(
+                (method, camera), lambda: self._methods[method](centres, self.train)
+            )
             least = GRU_CANDIDATES if method in GRUS else CANDIDATES
             rows = rows[cells.candidates(_distances(coarse, views), max(least, 4 * count))]
-            distances = _distances(self._methods[method](self.crops.anonymous()[rows], self.train), views)
+            distances = _distances(
+                self._methods[method](self.crops.anonymous()[rows], self.train), views
+            )
         order = nearest(distances[None], count)[0]
         return Ranked(rows[order], distances[order])
 

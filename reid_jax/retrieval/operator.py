@@ -37,7 +37,9 @@ class Operator:
         counts = dict.fromkeys(("pages", "queries"), (0, math.inf))
         check_range("operator", self, wrong_clicks=(0, 1), false_match_rate=(1e-6, 0.99), **counts)
 
-    def follow(self, search: Search, is_person: np.ndarray, rng: np.random.Generator) -> Iterator[Scan]:
+    def follow(
+        self, search: Search, is_person: np.ndarray, rng: np.random.Generator
+    ) -> Iterator[Scan]:
         """Go through the other cameras in order. `is_person` marks the gallery's true matches."""
         gallery, step = search.gallery, 0
         # Drawn in advance, so that every method meets the same slips.

@@ -8,11 +8,16 @@ from typing import Self
 import numpy as np
 
 from reid_jax import files
+from reid_jax.data.dataset import Folder
+from reid_jax.data.layouts import open_folder
 from reid_jax.errors import UserError
+from reid_jax.evaluation.methods import GRUS
 from reid_jax.features import FeatureSet
 from reid_jax.models.pretrained import import_torchreid, is_weight_file
 from reid_jax.retrieval.embedder import Embedder, Picture
+from reid_jax.retrieval.gallery import FALSE_MATCH_RATE, Gallery
 from reid_jax.retrieval.gru import Gru
+from reid_jax.retrieval.search import Search
 from reid_jax.workdir.manifests import Manifest
 from reid_jax.workdir.model_files import CARD, StoredModel
 
@@ -55,6 +60,43 @@ class Run:
         """Return float32 [pictures, width] for paths, PIL images or uint8 RGB arrays."""
         return self.embedder.embed(pictures)
 
+    def features(self, path: files.PathLike | None = None) -> FeatureSet:
+        """Load a feature file that this model made; by default, the run's own."""
+        if path is None and "features" not in self.stages:
+            raise UserError(
+                f"{self.name} has no gallery of its own. Make one with `reid-jax embed`."
+            )
+        features = FeatureSet.load(path or self.stages["features"])
+        self.check_made(features)
+        return features
+
+    def gallery(
+        self,
+        features: FeatureSet | files.PathLike | None = None,
+        false_match_rate: float = FALSE_MATCH_RATE,
+    ) -> Gallery:
+        """Make a feature file's gallery split ready to search, with this run's GRUs."""
+        features = features if isinstance(features, FeatureSet) else self.features(features)
+        self.check_made(features)
+        train, held_out = (features.training(held_out=flag) for flag in (False, True))
+        if held_out is None and "features" in self.stages and self.stages["features"].exists():
+            own = self.features()
+            held_out = own.training(held_out=True)
+            if train is None and (borrowed := own.training(held_out=False)):
+                # Another site's cameras may share names with these, but not their travel times.
+                train = dataclasses.replace(borrowed, time=None)
+        learned = {name: self.gru(name).method() for name in GRUS if name in self.stages}
+        return Gallery(
+            features["gallery"],
+            train=train,
+            held_out=held_out,
+            learned=learned,
+            false_match_rate=false_match_rate,
+        )
+
+    def search(self, pictures: Sequence[Picture], gallery: Gallery, method: str = "") -> Search:
+        return Search(gallery, self.embed(pictures), method)
+
     def check_made(self, features: FeatureSet) -> None:
         """Refuse another model's features, since distances between models mean nothing."""
         if "backbone" in self.stages and features.model != self.embedder.fingerprint:
@@ -62,3 +104,13 @@ class Run:
                 f"{features.name} was not made by the model of {self.name}. "
                 f"Make it again: reid-jax embed ROOT --model {self.name} --out FEATURES"
             )
+
+
+def image_folder(features: FeatureSet, root: str | None = None) -> Folder:
+    """Return the reader of a feature file's images, which may have moved to `root`."""
+    if features["gallery"].path is None:
+        raise UserError(f"{features.name} has no `gallery_path` array, so it has no pictures.")
+    folder = files.absolute(root or features.root)
+    if not folder.exists():
+        raise UserError(f"The gallery's images are not in {folder}. Give their folder as --root.")
+    return open_folder(str(folder))

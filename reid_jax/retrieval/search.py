@@ -85,7 +85,11 @@ class Search:
 
     def ranked(self, camera: str | None, count: int) -> Ranked:
         """Return the best rows of a camera or of all, without those already decided."""
-        cameras = [c for c in self.gallery.cameras if c not in self.absent] if camera is None else [camera]
+        cameras = (
+            [c for c in self.gallery.cameras if c not in self.absent]
+            if camera is None
+            else [camera]
+        )
         decided = [action.row for action in self.actions]
         views = self.views
         lists = [self.gallery.rank(self.method, views, c, count + len(decided)) for c in cameras]
@@ -101,7 +105,11 @@ class Search:
         """Return the best crops of one camera, or of every camera."""
         if top < 1:
             raise UserError(f"Asked for the top {top}; ask for 1 or more.")
-        crops, ranked, threshold = self.gallery.crops, self.ranked(camera, top), self.threshold(camera)
+        crops, ranked, threshold = (
+            self.gallery.crops,
+            self.ranked(camera, top),
+            self.threshold(camera),
+        )
         return [
             Hit(
                 rank,

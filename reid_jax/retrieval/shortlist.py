@@ -40,8 +40,12 @@ class Shortlist:
         """
         order = self.nearest_clusters(probes, self.clusters)
         share = np.bincount(self.cluster_of)[order].mean(0).cumsum() / len(self.cluster_of)
-        needed = [place[self.cluster_of[rows]].min() for place, rows in zip(order.argsort(1), matches)]
-        return 100 * share, 100 * np.bincount(needed, minlength=self.clusters).cumsum() / len(probes)
+        needed = [
+            place[self.cluster_of[rows]].min() for place, rows in zip(order.argsort(1), matches)
+        ]
+        return 100 * share, 100 * np.bincount(needed, minlength=self.clusters).cumsum() / len(
+            probes
+        )
 
 
 def elbow_curve(descriptors: np.ndarray, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:

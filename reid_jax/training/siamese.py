@@ -58,6 +58,8 @@ class SiameseTask:
         maps: Any = self.model.apply(variables, images, method="encode")
         first, second = jnp.unstack(maps.reshape(-1, 2, *maps.shape[1:]), axis=1)
         similarity: Any = self.model.apply(variables, first, second, method="compare")
-        loss = losses.balanced_pair_loss if self.settings.loss == "pairs" else losses.row_softmax_loss
+        loss = (
+            losses.balanced_pair_loss if self.settings.loss == "pairs" else losses.row_softmax_loss
+        )
         accuracy = (similarity.argmax(1) == jnp.arange(len(similarity))).mean()
         return loss(similarity).mean(), ({}, {"accuracy": accuracy})

@@ -1,0 +1,27 @@
+"""Write the features of a data set, or of any folder of crops."""
+
+import argparse
+
+from reid_jax.commands import options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_images(parser)
+    options.add_model(parser)
+    parser.add_argument("--out", required=True, metavar="FEATURES", help="an .npz file")
+    choices = ("float32", "bfloat16")
+    parser.add_argument("--precision", choices=choices, default="float32", help="default: float32")
+
+
+def execute(args: argparse.Namespace) -> None:
+    from reid_jax import devices, files
+    from reid_jax.data.layouts import load_dataset
+    from reid_jax.retrieval.embedder import Embedder
+    from reid_jax.retrieval.run import Run
+
+    files.check_not_input(args.out, args.root, args.model)
+    devices.cache_compiled_code()
+    embedder = Embedder(Run.load(args.model).backbone, args.precision)
+    dataset = load_dataset(args.root, allow_unlabelled=True).checked(args.skip_bad_images)
+    embedder.embed_dataset(dataset).save(args.out)
+    print(*dataset.notes, f"Wrote the features of {len(dataset):,} images to {args.out}", sep="\n")

@@ -1,0 +1,69 @@
+"""Scores features from any extractor: the `score` verb, and `reid_jax.score`."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from reid_jax import files
+from reid_jax.errors import UserError, check_choice
+from reid_jax.evaluation import results
+from reid_jax.evaluation.methods import GRUS, METHODS, POOLING, check_names, check_usable
+from reid_jax.evaluation.network import Network
+from reid_jax.evaluation.protocols import PROTOCOLS, Rules, Unsupported
+from reid_jax.evaluation.results_file import results_content
+from reid_jax.features import FeatureSet
+
+USUAL_PROTOCOLS = ("cmc", "fsp", "vsp")
+
+
+def score(
+    features: files.PathLike | Mapping[str, Any],
+    protocols: Sequence[str] = (),
+    methods: Sequence[str] = POOLING,
+    *,
+    rerank: bool = False,
+    normalize: bool = False,
+    seed: int = 0,
+    **rules: Any,
+) -> dict[str, Any]:
+    """Return the content of a results file for a feature file, or for arrays named as in one.
+
+    By default it runs whichever of CMC, FSP and VSP the data allows, and notes why not the rest.
+    `rules` are the fields of `Rules`.
+    """
+    for name in protocols:
+        check_choice("protocol", name, PROTOCOLS)
+    check_names(methods)
+    if set(methods) & set(GRUS):
+        raise UserError(
+            "The GRUs need training: reid-jax run fsp:features --config.data.features=FILE"
+        )
+    if rerank and protocols and not set(protocols) & set(results.ONE_VIEW_PROTOCOLS):
+        raise UserError("Re-ranking applies to the cmc protocol. Add it, or leave re-ranking out.")
+    settings = Rules(**rules)
+    data = (
+        FeatureSet.from_arrays(features)
+        if isinstance(features, Mapping)
+        else FeatureSet.load(features)
+    )
+    data = data.normalized() if normalize else data
+    network = Network.of(data.labelled("query"), data.labelled("gallery"))
+    check_usable(methods, data["gallery"], data.training(held_out=False))
+
+    plans, notes = [], []
+    for name in dict.fromkeys(protocols or USUAL_PROTOCOLS):
+        try:
+            plans.append(PROTOCOLS[name](network, settings, seed))
+        except Unsupported as reason:
+            if protocols or name == "cmc":
+                raise UserError(f"{data.name}: {reason}") from None
+            notes.append(f"{name.upper()} was left out. {reason}")
+    tallies = results.evaluate(data, plans, {name: METHODS[name] for name in methods}, rerank)
+    config = {"methods": methods, "rerank": rerank, "normalize": normalize, "seed": seed}
+    meta = {
+        "config": config | dataclasses.asdict(settings),
+        "data": data.name,
+        "notes": notes,
+        "skipped_queries": max(plan.skipped for plan in plans),
+    }
+    return results_content(results.rows(tallies, rerank), meta, summary=results.summary(tallies))

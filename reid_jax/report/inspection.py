@@ -1,0 +1,67 @@
+"""What `reid-jax inspect` says of a data set's labels."""
+
+import textwrap
+
+from reid_jax.data.dataset import Dataset
+from reid_jax.errors import listed
+from reid_jax.evaluation.network import Network, cameras_per_person
+from reid_jax.evaluation.protocols import PROTOCOLS, Rules, Unsupported
+from reid_jax.evaluation.score import USUAL_PROTOCOLS
+from reid_jax.features import SPLITS
+from reid_jax.labels import natural_order
+from reid_jax.report.sections import Table
+
+BAR_WIDTH = 40
+
+
+def describe(dataset: Dataset) -> str:
+    known = dataset[[person not in ("", *dataset.distractors) for person in dataset.records.person]]
+    counts = [
+        [
+            name,
+            f"{len(part):,}",
+            f"{len(set(known.split(name).records.person)):,}",
+            len(set(part.records.camera)),
+        ]
+        for name in SPLITS
+        if len(part := dataset.split(name))
+    ]
+    notes = [f"Cameras: {listed(natural_order(dataset.records.camera), 20)}", *dataset.notes]
+    if distractors := int((dataset.records.person != "").sum()) - len(known):
+        notes.append(f"{distractors:,} images are distractors, who are ranked but never sought.")
+    title = f"{dataset.layout} at {dataset.folder.root}"
+    parts = [str(Table(title, ["split", "images", "people", "cameras"], counts, "\n".join(notes)))]
+    train = known.records.split == "train"
+    for name, people in (("Training", known[train]), ("Test", known[~train])):
+        if len(people):
+            parts.append(_histogram(f"{name} people, by how many cameras see them", people))
+    return "\n\n".join([*parts, _protocols(dataset)])
+
+
+def _histogram(title: str, dataset: Dataset) -> str:
+    people = cameras_per_person(dataset.records.crops())
+    bars = [
+        f"{cameras:>4} {count:>7,}  {'#' * -(-BAR_WIDTH * count // people.max())}".rstrip()
+        for cameras, count in enumerate(people)
+        if cameras
+    ]
+    return "\n".join([title, *bars])
+
+
+def _protocols(dataset: Dataset) -> str:
+    query, gallery = (dataset.split(name).records.crops() for name in ("query", "gallery"))
+    if not len(query) or not len(gallery):
+        return "No protocol applies without labelled query and gallery images; `embed` and `search` do."
+    lines, network = ["Protocols"], Network.of(query, gallery)
+    for name in USUAL_PROTOCOLS:
+        try:
+            plan = PROTOCOLS[name](network, Rules(), 0)
+            queries = sum(probes.weight.sum() for probes in plan.probes)
+            skipped = f"; {plan.skipped:,} have no match and are skipped" * bool(plan.skipped)
+            verdict = f"yes: {queries:,.0f} queries of up to {plan.most_views} view(s){skipped}"
+        except Unsupported as reason:
+            verdict = f"no: {reason}"
+        lines += textwrap.wrap(
+            f"  {name}  {verdict}", 100, subsequent_indent=" " * 7, break_on_hyphens=False
+        )
+    return "\n".join(lines)
