@@ -36,7 +36,7 @@ def join_hosts() -> None:
 
 
 def cache_compiled_code() -> None:
-    if not jax.config.jax_compilation_cache_dir:
+    if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(files.cache_folder("compiled")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 

@@ -8,7 +8,7 @@ import json
 import os
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from etils import epath
 
@@ -16,7 +16,7 @@ from reid_jax.errors import UserError, check_version, import_extra
 
 os.environ.setdefault("EPATH_USE_TF", "false")  # Reach gs:// through gcsfs, not TensorFlow.
 
-Path = epath.Path
+Path: TypeAlias = epath.Path
 PathLike = str | os.PathLike
 
 

@@ -41,7 +41,10 @@ def execute(args: argparse.Namespace) -> None:
         [getattr(hit._replace(distance=round(hit.distance, 4)), c) for c in COLUMNS] for hit in hits
     ]
     if args.format == "json":
-        answer = {"method": search.method, "threshold": search.threshold(args.camera)}
+        answer: dict[str, object] = {
+            "method": search.method,
+            "threshold": search.threshold(args.camera),
+        }
         answer |= {"match": hits[0].match, "hits": [dict(zip(COLUMNS, row)) for row in rows]}
         print(json.dumps(answer, indent=1, ensure_ascii=False))
     elif args.format == "csv":
@@ -52,6 +55,6 @@ def execute(args: argparse.Namespace) -> None:
         verdict = {
             None: 'This run held out no people, so there is no "no match" threshold.',
             True: "A match is a lead, not an identification.",
-            False: f"No match: nothing is near enough at {args.false_match_rate:.0%} false matches.",
+            False: f"No match, at a false-match rate of {args.false_match_rate:g}.",
         }
         print(Table(f"Nearest crops, by {search.method}", COLUMNS, body, verdict[hits[0].match]))

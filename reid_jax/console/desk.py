@@ -1,4 +1,4 @@
-"""What the console does, apart from HTTP: start searches, apply actions, and describe the result."""
+"""What the console does apart from HTTP: start searches, apply actions, describe the result."""
 
 import datetime
 import math
@@ -137,7 +137,7 @@ class Desk:
 
     def export(self, search_id: int) -> str:
         start = self.log.search(search_id)
-        rows = [
+        rows: list[tuple] = [
             (
                 "query",
                 start["camera"],

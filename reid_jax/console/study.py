@@ -1,4 +1,4 @@
-"""The fusion paper's user study, from the log: time and list length by step, with fusion and without."""
+"""The fusion paper's user study: time and list length by step, with fusion and without."""
 
 import collections
 from statistics import mean
@@ -11,7 +11,7 @@ ARMS = ("fusion", "no fusion")
 
 
 def study_sections(log: Log) -> list[Section]:
-    """A step is one confirmation. Its time runs from the camera settled before, or from the start."""
+    """A step is one confirmation, timed from the start or from the camera settled before it."""
     seconds, ranks = collections.defaultdict(list), collections.defaultdict(list)
     for search in log.studied():
         arm, since, step = ARMS[search["method"] == NO_FUSION], search["at"], 0

@@ -50,16 +50,19 @@ class PeopleAndImages:
 
 
 class CrossCameraPairs(PeopleAndImages):
-    """Two images of each person, from two cameras wherever the person has two."""
+    """Two images of each person, from two cameras if possible. One that `asks` goes first."""
 
-    def __init__(self, person: np.ndarray, camera: np.ndarray, people: int, seed: int) -> None:
+    def __init__(
+        self, person: np.ndarray, camera: np.ndarray, asks: np.ndarray, people: int, seed: int
+    ) -> None:
         super().__init__(person, people, 2, seed)
-        self.camera = camera
+        self.camera, self.asks = camera, asks
 
     def _images(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         rows = rng.permutation(rows)
         elsewhere = rows[self.camera[rows] != self.camera[rows[0]]]
-        return np.array([rows[0], elsewhere[0] if len(elsewhere) else rows[-1]])
+        pair = np.array([rows[0], elsewhere[0] if len(elsewhere) else rows[-1]])
+        return pair[np.argsort(~self.asks[pair], kind="stable")]
 
 
 class CameraSequences:

@@ -1,4 +1,4 @@
-"""Subjects, for the colour cascade: a person's frames, summed up as one picture and one histogram."""
+"""The cascade's subjects: a person's frames, summed up as one picture and one histogram."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -7,6 +7,7 @@ import numpy as np
 
 from reid_jax.data import images
 from reid_jax.data.dataset import Dataset
+from reid_jax.data.records import Records
 from reid_jax.errors import UserError
 from reid_jax.labels import codes, groups, natural_order
 
@@ -16,8 +17,8 @@ FRAMES_AT_ONCE = 1024
 
 def colour_histograms(pixels: np.ndarray, foreground: np.ndarray | None = None) -> np.ndarray:
     """Return [images, strips * 3 * bins]. Each histogram sums to 1, or to 0 with no foreground."""
-    strips = pixels.reshape(len(pixels) * STRIPS, -1, 3) // (256 // BINS) + np.uint8(
-        [0, BINS, 2 * BINS]
+    strips = pixels.reshape(len(pixels) * STRIPS, -1, 3) // (256 // BINS) + np.arange(
+        0, 3 * BINS, BINS, np.uint8
     )
     kept = (
         [slice(None)] * len(strips) if foreground is None else foreground.reshape(len(strips), -1)
@@ -66,6 +67,14 @@ class Subjects:
         return cls(natural_order(people), members, *map(np.array, zip(*means)))
 
 
+def asking_cameras(records: Records) -> list[str]:
+    """Return the cameras that give the queries, if none of them also gives the gallery."""
+    asking, searched = (
+        set(records.camera[records.split == s].tolist()) for s in ("query", "gallery")
+    )
+    return sorted(asking) if asking.isdisjoint(searched) else []
+
+
 def probe_rows(dataset: Dataset, split: str, seed: int) -> np.ndarray:
     """Mark the rows that make probes. The others make the gallery."""
     records = dataset.records
@@ -74,11 +83,8 @@ def probe_rows(dataset: Dataset, split: str, seed: int) -> np.ndarray:
         for rows in groups(codes(records.person)):
             probe[rng.permutation(rows)[: len(rows) // 2]] = True
         return probe
-    asking, searched = (
-        set(records.camera[records.split == s].tolist()) for s in ("query", "gallery")
-    )
-    if asking.isdisjoint(searched):
-        return np.isin(records.camera, list(asking))
+    if asking := asking_cameras(records):
+        return np.isin(records.camera, asking)
     cameras = natural_order(records.camera)
     if len(cameras) < 2:
         raise UserError(

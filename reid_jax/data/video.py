@@ -23,6 +23,11 @@ class Sighting(NamedTuple):
     silhouette: np.ndarray  # RGB on black, at SIZE.
     mask: np.ndarray
 
+    def colours(self) -> np.ndarray:
+        """Return the mean colour of the upper and of the lower half."""
+        totals = self.silhouette.reshape(2, -1, 3)[:, ::7].sum(1)
+        return totals / np.maximum(self.mask.reshape(2, -1, 1)[:, ::7].sum(1), 1)
+
 
 @dataclass
 class Track:
@@ -30,11 +35,13 @@ class Track:
     sightings: list[Sighting] = field(default_factory=list)
 
     def cost(self, sighting: Sighting) -> float:
-        """Return how far a sighting is from where the walker should be, in body heights."""
+        """Return how far a sighting is from what the walker should be, in body heights."""
         earlier, last = self.sightings[-6:][0], self.sightings[-1]
         velocity = (last.box - earlier.box) / max(last.frame - earlier.frame, 1) * [1, 1, 0]
         miss = sighting.box - last.box - velocity * (sighting.frame - last.frame)
-        return float(np.linalg.norm(miss) / last.box[2])
+        # Someone else's path may cross here, but they seldom have the same height and colours too.
+        unlike = np.abs(sighting.colours() - earlier.colours()).mean() / 255
+        return float(np.linalg.norm(miss * [1, 1, 1.5]) / last.box[2] + unlike)
 
 
 def tracks(path: str) -> Iterator[Track]:
@@ -117,7 +124,7 @@ def _normalised(cv2: Any, image: np.ndarray, centre: float) -> np.ndarray:
     scale = SIZE[0] / len(image)
     method = cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR
     image = cv2.resize(image, (round(image.shape[1] * scale), SIZE[0]), interpolation=method)
-    shift = np.float32([[1, 0, round(SIZE[1] / 2 - centre * scale)], [0, 1, 0]])
+    shift = np.array([[1, 0, round(SIZE[1] / 2 - centre * scale)], [0, 1, 0]], np.float32)
     return cv2.warpAffine(image, shift, SIZE[::-1])
 
 

@@ -25,8 +25,8 @@ def link(vectors: np.ndarray, cameras: list[slice], bonus: Bonus | None = None) 
     near, similarity = (
         np.stack(each, 1) for each in zip(*(_candidates(vectors, c) for c in cameras))
     )
-    for camera in range(len(cameras)) if bonus else ():
-        similarity[:, camera] += bonus(camera, near[:, camera])  # type: ignore[misc]
+    if bonus:
+        similarity += np.stack([bonus(c, near[:, c]) for c in range(len(cameras))], axis=1)
     best = -np.sort(-similarity.reshape(crops, -1))[:, :KEPT]
     best = best[:, np.isfinite(best).all(0)]
     if not best.size:
@@ -44,7 +44,7 @@ def link(vectors: np.ndarray, cameras: list[slice], bonus: Bonus | None = None) 
 
 
 def _candidates(vectors: np.ndarray, camera: slice) -> tuple[np.ndarray, np.ndarray]:
-    """Return each crop's most similar others in a camera. Where it has too few, the rest are -inf."""
+    """Return each crop's most similar others in a camera, padded with similarities of -inf."""
     near = np.empty((len(vectors), PER_CAMERA), np.int32)
     similarity = np.empty(near.shape, np.float32)
     size = camera.stop - camera.start

@@ -38,7 +38,7 @@ class Cascade:
         self.settings, self.seed = pipeline.config.cascade, pipeline.config.seed
         dataset = pipeline.dataset
         self.split, person = dataset.records.split, dataset.records.person
-        # As in the paper, a small data set's whole crowd is the gallery. Only probes must be unseen.
+        # As in the paper, a small data set's whole crowd is the gallery. Probes are unseen people.
         present = (self.split != "train") | dataset.seeded_split
         present &= ~np.isin(person, dataset.distractors)
         asks = probe_rows(dataset, self.settings.split, self.seed)

@@ -247,8 +247,8 @@ class Pipeline:
         crops = features.training(held_out=False)
         if crops is None:
             raise UserError(
-                f"The GRU needs training people, and {features.name} has none. Add `train_features`, "
-                "`train_person` and `train_camera`, or pass --config.eval.methods=single,mean."
+                f"The GRU needs training people, and {features.name} has none. Add a train "
+                "split, or leave the GRUs out, as with --config.eval.methods=single,mean."
             )
         return crops
 

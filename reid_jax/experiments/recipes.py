@@ -85,9 +85,11 @@ RECIPES: dict[str, Recipe] = {
 _BOX = {
     "schedule": "cosine",
     "warmup": 0.05,
-    "learning_rate": 1.5e-3,
+    "muon": True,
+    "directed": True,
+    "learning_rate": 5e-3,
     "weight_decay": 0.1,
-    "augment": {"shift": 0.03, "zoom": 0.06, "colour": 0.15},
+    "augment": {"shift": 0.02, "zoom": 0.04, "colour": 0.1},
 }
 
 # For configs/hierarchical.py, where a recipe sizes the Siamese network's training.

@@ -9,6 +9,7 @@ from reid_jax.data.dataset import Dataset
 from reid_jax.data.feeds import Source
 from reid_jax.data.layouts import load_dataset
 from reid_jax.data.records import Records
+from reid_jax.data.subjects import asking_cameras
 from reid_jax.evaluation import intervals
 from reid_jax.evaluation.network import Network
 from reid_jax.evaluation.protocols import single_shot
@@ -36,7 +37,8 @@ def siamese_stage(pipeline: Pipeline) -> files.Path:
     others = [load_dataset(root).split("train") for root in config.siamese.also_train_on]
     datasets = [pipeline.dataset.split("train"), *others]
     settings = dataclasses.replace(config.siamese, also_train_on=())  # Content counts, not paths.
-    inputs = {"settings": dataclasses.asdict(settings), "seed": config.seed}
+    asking = asking_cameras(pipeline.dataset.records) if settings.directed else []
+    inputs = {"settings": dataclasses.asdict(settings), "seed": config.seed, "asking": asking}
     stage = Stage(
         pipeline.workdir, "siamese", {**inputs, "data": [d.fingerprint() for d in datasets]}
     )
@@ -47,9 +49,11 @@ def siamese_stage(pipeline: Pipeline) -> files.Path:
             for index, dataset in enumerate(datasets)
             for row in dataset.records.rows()
         )
-        task = SiameseTask(settings, source, records, config.seed)
+        asks = np.isin(records.camera, asking) & (np.arange(len(records)) < len(datasets[0]))
+        task = SiameseTask(settings, source, records, asks, config.seed)
         variables = pipeline.fit(task, stage, settings.stop_below)
-        stage.finish(StoredModel("siamese", {"size": SIZE}, variables).save)
+        card = {"size": SIZE, "mirror": settings.augment.flip > 0}
+        stage.finish(StoredModel("siamese", card, variables).save)
     return stage.folder
 
 

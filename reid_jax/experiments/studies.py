@@ -76,7 +76,7 @@ def m_loss(bench: Bench) -> Result:
         seeds = bench.tallies(variant)
         others = {"unit_mean": "unit_mean", "gru": bench.contenders["gru"]}
         baselines = {other: bench.tallies(each) for other, each in others.items()}
-        averages.append({"method": name, **bench.row(seeds, **baselines)})
+        averages.append({"method": name, **bench.row(seeds, (), **baselines)})
         for k in seeds[0].ks:
             rows.append({"method": name, "k": k, **bench.row(seeds, [k])})
             for metric in ("rank1", "mAP") if k > 1 else ():

@@ -19,7 +19,7 @@ from reid_jax import devices
 
 # Winograd's F(4, 3) and F(2, 3), from Lavin and Gray (arXiv:1509.09308), by outputs per tile:
 # the transforms of the input, of the kernel and of their product.
-WINOGRAD: dict[int, tuple[Sequence[Sequence[float]], ...]] = {
+WINOGRAD: dict[int, Any] = {
     4: (
         [
             [4, 0, -5, 0, 1, 0],
@@ -112,7 +112,7 @@ def _winograd(x: Array, kernel: Array) -> Array:
     tiles = _to_tiles(_to_tiles(x, -2, wide), -3, tall)  # [tall + 2, wide + 2, batch, ...]
     transform = np.kron(np.array(WINOGRAD[tall][1]), np.array(WINOGRAD[wide][1]))
     points, channels = len(transform), x.shape[-1]
-    kernel = (transform.astype(np.float32) @ kernel.reshape(9, -1)).reshape(points, channels, -1)
+    kernel = jnp.matmul(transform, kernel.reshape(9, -1)).reshape(points, channels, -1)
     product = _matmul(tiles.reshape(points, -1, channels), kernel).reshape(*tiles.shape[:-1], -1)
     return _from_tiles(_from_tiles(product, -3, tall), -2, wide)
 

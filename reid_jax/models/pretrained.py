@@ -101,7 +101,9 @@ def resize_positions(positions: np.ndarray, rows: int, columns: int) -> np.ndarr
         Image.fromarray(plane.reshape(side, side)).resize((columns, rows), Image.Resampling.BICUBIC)
         for plane in grid.T
     ]
-    return np.concatenate([token, np.stack(planes, -1).reshape(1, rows * columns, -1)], axis=1)
+    return np.concatenate(
+        [token, np.stack(list(map(np.asarray, planes)), -1).reshape(1, rows * columns, -1)], axis=1
+    )
 
 
 def _assign(

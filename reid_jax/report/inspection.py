@@ -2,6 +2,8 @@
 
 import textwrap
 
+import numpy as np
+
 from reid_jax.data.dataset import Dataset
 from reid_jax.errors import listed
 from reid_jax.evaluation.network import Network, cameras_per_person
@@ -15,7 +17,7 @@ BAR_WIDTH = 40
 
 
 def describe(dataset: Dataset) -> str:
-    known = dataset[[person not in ("", *dataset.distractors) for person in dataset.records.person]]
+    known = dataset[~np.isin(dataset.records.person, ("", *dataset.distractors))]
     counts = [
         [
             name,
@@ -51,7 +53,7 @@ def _histogram(title: str, dataset: Dataset) -> str:
 def _protocols(dataset: Dataset) -> str:
     query, gallery = (dataset.split(name).records.crops() for name in ("query", "gallery"))
     if not len(query) or not len(gallery):
-        return "No protocol applies without labelled query and gallery images; `embed` and `search` do."
+        return "The protocols need labelled query and gallery images. `embed` and `search` do not."
     lines, network = ["Protocols"], Network.of(query, gallery)
     for name in USUAL_PROTOCOLS:
         try:

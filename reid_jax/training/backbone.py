@@ -81,10 +81,10 @@ class BackboneTask:
         settings, person = self.settings, batch["person"]
         augment_key, dropout_key = jax.random.split(key)
         images = augment(augment_key, batch["items"], settings.size, settings.augment)
-        outputs: Any
-        outputs, changed = self.model.apply(
+        applied: Any = self.model.apply(
             variables, images, train=True, mutable=["batch_stats"], rngs=dropout_key
         )
+        outputs, changed = applied
         targets = jax.nn.one_hot(person, self.model.classes)
         targets = optax.smooth_labels(targets, settings.label_smoothing)
         loss = optax.softmax_cross_entropy(outputs.logits, targets).mean()

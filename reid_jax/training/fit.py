@@ -93,9 +93,10 @@ def fit(
 def _refuse_nan(task: Task, losses: np.ndarray, start: int, saved: int) -> None:
     if not np.isfinite(losses).all():
         kept = f"The checkpoint of step {saved:,} is kept." if saved else "Nothing was saved."
+        step = start + np.isfinite(losses).argmin() + 1
         raise UserError(
-            f"The {task.name}'s loss turned NaN at step {start + np.isfinite(losses).argmin() + 1:,}. "
-            f"{kept} Try a learning rate below {task.settings.learning_rate:g}."
+            f"The {task.name}'s loss turned NaN at step {step:,}. {kept} "
+            f"Try a learning rate below {task.settings.learning_rate:g}."
         )
 
 

@@ -34,6 +34,9 @@ class Optimisation:
             return optax.warmup_cosine_decay_schedule(0.01, 1, rising, self.steps, 0.001)(step)
         return 1.0
 
+    def direction(self) -> optax.GradientTransformation:
+        return optax.scale_by_adam()
+
     def optimiser(self) -> optax.GradientTransformation:
         def kernels(params: Any) -> Any:
             return jax.tree.map(lambda leaf: leaf.ndim > 1, params)
@@ -43,7 +46,7 @@ class Optimisation:
 
         return optax.chain(
             decayed(self.l2),
-            optax.scale_by_adam(),
+            self.direction(),
             decayed(self.weight_decay),
             optax.scale_by_learning_rate(lambda step: self.learning_rate * self.decay(step)),
         )

@@ -2,10 +2,13 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+import optax
 from jax import Array
 
 from reid_jax import losses
@@ -25,6 +28,9 @@ class SiameseSettings(Optimisation):
     people_per_batch: int = 32
     # `pairs` is the paper's two-class loss. `rows` picks the true match out of the whole batch.
     loss: str = "rows"
+    muon: bool = False  # Orthogonalise the kernels' updates, in place of Adam.
+    # Where probes and gallery have their own cameras, always subtract in that direction.
+    directed: bool = False
     stop_below: float = 0.0  # Stop early under this loss.
     also_train_on: tuple[str, ...] = ()  # More roots, whose training people join in.
     augment: Augmentation = field(default_factory=Augmentation)
@@ -34,15 +40,36 @@ class SiameseSettings(Optimisation):
         check_choice("siamese.loss", self.loss, ("rows", "pairs"))
         check_range("siamese", self, people_per_batch=(3, math.inf))
 
+    def direction(self) -> optax.GradientTransformation:
+        if not self.muon:
+            return super().direction()
+
+        def axes(kernel: Array) -> Any:
+            inputs = tuple(range(kernel.ndim - 1))
+            return optax.contrib.MuonDimensionNumbers(inputs, -1) if kernel.ndim > 1 else None
+
+        # A rate of -1 leaves the bare direction, scaled to the size of Adam's.
+        return optax.contrib.muon(
+            -1.0, consistent_rms=0.2, muon_weight_dimension_numbers=partial(jax.tree.map, axes)
+        )
+
 
 class SiameseTask:
     name = "siamese"
 
-    def __init__(self, settings: SiameseSettings, source: Source, records: Records, seed: int):
+    def __init__(
+        self,
+        settings: SiameseSettings,
+        source: Source,
+        records: Records,
+        asks: np.ndarray,
+        seed: int,
+    ) -> None:
+        """`asks` marks the records that go first in a pair, where only one of the two does."""
         self.settings, self.source, self.seed = settings, source, seed
         self.model = SiameseNetwork()
-        person, camera = codes(records.person), codes(records.camera)
-        self._sampler = samplers.CrossCameraPairs(person, camera, settings.people_per_batch, seed)
+        labels = codes(records.person), codes(records.camera)
+        self._sampler = samplers.CrossCameraPairs(*labels, asks, settings.people_per_batch, seed)
 
     def initial_variables(self, key: Array) -> Variables:
         images = jnp.zeros((1, *SIZE, 3))

@@ -30,7 +30,9 @@ def load_dataset(
     path = files.absolute(root)
     if not path.exists():
         raise UserError(f"{root} does not exist. Give a data set's folder, or a CSV.")
-    dataset = _read(path) or _read_child(path)
+    dataset = _read(path)
+    if dataset is None:
+        dataset = _read_child(path)
     if dataset is None and allow_unlabelled and path.is_dir():
         dataset = unlabelled.read(path)
     if dataset is None:

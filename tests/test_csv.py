@@ -1,0 +1,95 @@
+import numpy as np
+import pytest
+
+from reid_jax import UserError
+from reid_jax.data.layouts import load_dataset, table
+
+CLEAN = """path,person,camera,split,time
+door/1.jpg,guest_a,door,train,1.5
+door/2.jpg,007,door,query,2
+hall/3.jpg,7,hall,gallery,3.25
+hall/4.jpg,Zoë,hall,gallery,40
+"""
+
+
+def load(tmp_path, text, encoding="utf-8"):
+    (tmp_path / "people.csv").write_bytes(text.encode(encoding))
+    return load_dataset(tmp_path / "people.csv")
+
+
+def test_names_stay_as_typed(tmp_path):
+    assert load(tmp_path, CLEAN).records.person.tolist() == ["guest_a", "007", "7", "Zoë"]
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        "\ufeff" + CLEAN,
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace(",", ";"),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", " , "),
+        "sep=;\n" + CLEAN.replace(",", ";").replace(".5", ",5").replace(".25", ",25"),
+        CLEAN.replace("path,person,camera", " Path,PERSON ,Camera").replace("train", "Train"),
+        CLEAN.replace("\n", "\n\n,,,,\n"),
+        CLEAN.replace("\n", ",,\n"),
+        "Visitors, second week,,,\n\n" + CLEAN,
+        CLEAN.replace("/", "\\"),
+        CLEAN.replace("guest_a", '"guest_a"').replace("ë", "e\u0308"),
+    ],
+)
+def test_a_spreadsheets_file_equals_the_clean_one(tmp_path, saved):
+    assert load(tmp_path, saved).records.rows() == load(tmp_path, CLEAN).records.rows()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("camera,", "cam,", "no column for: camera"),
+        ("time", "person", "person twice"),
+        ("007,door", "007,", "line 3: no camera"),
+        ("query", "test", "line 3: the split is 'test'"),
+        ("guest_a", "guest,a", "line 2: more cells than columns"),
+        ("1.5", "01/02/2024", "line 2: the time '01/02/2024'"),
+        ("1.5", '"1,500"', "ambiguous"),
+        ("40", "2024-01-02T10:00", "line 5: .* after rows with seconds"),
+        ("guest_a", "7", r"both training and test \(7\)"),
+        ("hall/3.jpg", "hall/../door/2.jpg", "lines 3 and 4"),
+        (CLEAN[CLEAN.index("\n") :], "", "no usable images"),
+    ],
+)
+def test_a_fault_is_named_with_its_file(tmp_path, old, new, message):
+    with pytest.raises(UserError, match=f"people.csv.*{message}"):
+        load(tmp_path, CLEAN.replace(old, new))
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_another_encoding_is_refused_and_not_guessed(tmp_path, encoding):
+    with pytest.raises(UserError, match="CSV UTF-8"):
+        load(tmp_path, CLEAN, encoding)
+
+
+def test_iso_times_are_compared_across_zones(tmp_path):
+    text = "path,person,camera,time\na,1,x,2024-01-02T10:00:30Z\nb,1,y,2024-01-02 11:00+01:00\nc,1,y,\n"
+    first, second, unknown = load(tmp_path, text).records.time
+    assert first - second == 30 and np.isnan(unknown)
+
+
+def test_a_drawn_split_keeps_people_apart_in_any_row_order(tmp_path):
+    rows = [f"{p}-{c}-{i}.jpg,p{p},c{c}\n" for p, c, i in np.ndindex(10, 3, 2)]
+    forward, backward = (
+        load(tmp_path, "path,person,camera\n" + "".join(r)) for r in (rows, rows[::-1])
+    )
+    assert dict(zip(forward.records.path, forward.records.split)) == dict(
+        zip(backward.records.path, backward.records.split)
+    )
+    train, query = (forward.split(name).records for name in ("train", "query"))
+    assert len(train) == 30 and len(query) == 15 and set(train.person).isdisjoint(query.person)
+
+
+def test_written_names_are_not_formulas_and_read_back(tmp_path):
+    records = load(tmp_path, CLEAN.replace("guest_a", "=1+1")).records
+    table.write(tmp_path / "out.csv", records)
+    assert ",'=1+1," in (tmp_path / "out.csv").read_text()
+    assert load_dataset(tmp_path / "out.csv").records.rows() == records.rows()
