@@ -53,7 +53,7 @@ def execute(args: argparse.Namespace) -> None:
         words = {None: "", True: "yes", False: "no"}
         body = [[*(cell or "" for cell in row[:4]), f"{row[4]:.4f}", words[row[5]]] for row in rows]
         verdict = {
-            None: 'This run held out no people, so there is no "no match" threshold.',
+            None: 'There are too few held-out strangers to calibrate "no match".',
             True: "A match is a lead, not an identification.",
             False: f"No match, at a false-match rate of {args.false_match_rate:g}.",
         }

@@ -85,6 +85,8 @@ class Desk:
         """Check an action against the search as it stands, and return it as it was logged."""
         with self.log.lock:
             search, kind = self._replay(search_id), event["kind"]
+            if event["camera"] is not None:
+                self.gallery.rows_in(event["camera"])
             if kind == "method":
                 if self.log.search(search_id)["study"]:
                     raise UserError("A study chooses the method itself.")

@@ -26,7 +26,7 @@ class Augmentation:
 
 def resize(images: Array, size: Size) -> Array:
     """Return uint8 [batch, height, width, 3] as floats from 0 to 1, at another size."""
-    return jax.image.resize(images / 255, (len(images), *size, 3), "bilinear")
+    return jax.image.resize(images / 255, (images.shape[0], *size, 3), "bilinear")
 
 
 def augment(key: Array, images: Array, size: Size, settings: Augmentation) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 
 from reid_jax.evaluation.distances import blocks
 from reid_jax.evaluation.matchers import Matcher
-from reid_jax.features import Crops
+from reid_jax.features import Crops, unit_length
 from reid_jax.labels import codes, groups
 
 MIN_PEOPLE = 10  # With a given number of views; fewer cannot place a quantile.
@@ -43,6 +43,20 @@ class Strangers:
         nearest = self._nearest[min(views, len(self._nearest)) - 1]
         nearest = nearest.min(1) if camera is None else nearest[:, camera]
         return float(np.quantile(nearest[~np.isnan(nearest)], false_match_rate))
+
+
+def not_in(gallery: Crops, held_out: Crops | None) -> Crops | None:
+    """Drop the people who are no strangers, because one of their crops is in the gallery too."""
+    if held_out is None:
+        return None
+    # Rounded, as two embeddings of one crop may differ in their last digits.
+    own, theirs = (
+        np.rint(1000 * unit_length(crops.features[:, :8])).astype(np.int16, order="C")
+        for crops in (held_out, gallery)
+    )
+    own, theirs = (keys.view(f"V{keys[0].nbytes}").ravel() for keys in (own, theirs))
+    strangers = ~np.isin(held_out.people, held_out.people[np.isin(own, theirs)])
+    return held_out[strangers] if strangers.any() else None
 
 
 def _walks(crops: Crops, rng: np.random.Generator) -> list[np.ndarray]:

@@ -99,7 +99,7 @@ SIAMESE_RECIPES: dict[str, Recipe] = {
         "siamese": {**_BOX, "steps": 400, "people_per_batch": 8, "learning_rate": 1e-3},
         "cascade": {"backbone": "train", "sweep": ()},
     },
-    "small": {"data": {"test_people": 100}, "siamese": {**_BOX, "steps": 3_000}},
+    "small": {"data": {"test_people": 100}, "siamese": {**_BOX, "steps": 2_500}},
     "paper": {
         "data": {"test_people": 100},
         "siamese": {

@@ -24,6 +24,6 @@ class AlexNet(nn.Module):
             x = Conv(filters, size, stride, min(size // 2, 2), name=f"features.{index}")(x)
             x = nn.relu(batch_norm(x, f"norm{index}", train=train))
             x = max_pool(x, 3) if pool else x
-        x = nn.Dense(4096, use_bias=False, dtype=x.dtype, name="dense")(x.reshape(len(x), -1))
+        x = nn.Dense(4096, use_bias=False, dtype=x.dtype, name="dense")(x.reshape(x.shape[0], -1))
         x = nn.relu(batch_norm(x, "norm_dense", train=train))
         return nn.Dropout(0.5, deterministic=not train)(x).astype("float32")

@@ -12,6 +12,7 @@ from reid_jax.data.dataset import Folder
 from reid_jax.data.layouts import open_folder
 from reid_jax.errors import UserError
 from reid_jax.evaluation.methods import GRUS
+from reid_jax.evaluation.no_match import not_in
 from reid_jax.features import FeatureSet
 from reid_jax.models.pretrained import import_torchreid, is_weight_file
 from reid_jax.retrieval.embedder import Embedder, Picture
@@ -81,7 +82,7 @@ class Run:
         train, held_out = (features.training(held_out=flag) for flag in (False, True))
         if held_out is None and "features" in self.stages and self.stages["features"].exists():
             own = self.features()
-            held_out = own.training(held_out=True)
+            held_out = not_in(features["gallery"], own.training(held_out=True))
             if train is None and (borrowed := own.training(held_out=False)):
                 # Another site's cameras may share names with these, but not their travel times.
                 train = dataclasses.replace(borrowed, time=None)

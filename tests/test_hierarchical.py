@@ -1,0 +1,135 @@
+import cv2
+import numpy as np
+import pytest
+from conftest import QUICK, cli, refusal, results_of
+from PIL import Image
+
+from reid_jax.data import pedestrians
+from reid_jax.data.layouts import load_dataset
+from reid_jax.data.subjects import colour_histograms
+from reid_jax.retrieval.shortlist import Shortlist, elbow_curve, knee
+
+rng = np.random.default_rng(0)
+BOX = [*QUICK, "--config.siamese.steps=60", "--config.cascade.searched=2,100"]
+
+
+def test_histograms_equal_numpys_by_strip_and_channel_under_the_mask():
+    pixels = rng.integers(256, size=(2, 12, 5, 3), dtype=np.uint8)
+    mask = rng.random((2, 12, 5)) < 0.6
+    actual = colour_histograms(pixels, mask).reshape(2, 3, 3, 16)
+    for image, strip, channel in np.ndindex(2, 3, 3):
+        rows = image, slice(4 * strip, 4 * strip + 4)
+        counts = np.histogram(pixels[rows][mask[rows], channel], 16, (0, 256))[0]
+        np.testing.assert_allclose(actual[image, strip, channel], counts / counts.sum(), atol=1e-6)
+
+
+def test_the_knee_is_near_the_true_number_of_clusters():
+    points = rng.normal(size=(9, 20)).repeat(20, axis=0) + rng.normal(0, 0.05, (180, 20))
+    assert 8 <= knee(*elbow_curve(points)) <= 12
+
+
+def test_the_recall_curve_equals_each_shortlist():
+    gallery = rng.normal(size=(60, 4))
+    probes, shortlist = gallery + rng.normal(size=(60, 4)), Shortlist(gallery, 10)
+    share, recall = shortlist.recall_curve(probes, [np.array([row]) for row in range(60)])
+    for searched in range(1, 11):
+        kept = shortlist(probes, searched)
+        expected = 100 * kept.mean(), 100 * kept.diagonal().mean()
+        assert (share[searched - 1], recall[searched - 1]) == pytest.approx(expected)
+    assert Shortlist(np.ones((3, 2)), 100).clusters == 1
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    workdir = tmp_path_factory.mktemp("hierarchical")
+    cli("run", "hierarchical", *BOX, "--workdir", workdir)
+    return workdir
+
+
+def test_the_cascade_is_bounded_by_its_shortlist_and_equals_the_box_without_one(trained):
+    rows = results_of(trained, "hierarchical")["rows"]
+    assert rows[0]["protocol"] == "single_shot" and rows[0]["rank1"] > 25  # Chance is 7.
+    alone, *cascades = (row for row in rows if row["protocol"] == "cameras")
+    assert {row["method"] for row in cascades} == {"colour_cascade", "feature_cascade"}
+    for row in cascades:
+        assert row["cmc"][-1] == pytest.approx(row["shortlist_recall"])
+        assert (row["cmc"] == alone["cmc"]) == (row["searched"] == 100) or row[
+            "shortlist_recall"
+        ] == 100
+    assert {row["shortlist_recall"] for row in rows if row.get("share") == 100} == {100}
+
+
+def test_the_frames_split_and_more_training_data(people, tmp_path):
+    flags = [
+        "--config.cascade.split=frames",
+        "--config.cascade.backbone=",
+        "--config.data.similar_clothes",
+    ]
+    flags += [f"--config.siamese.also_train_on={people}", "--config.siamese.stop_below=100"]
+    cli("run", "hierarchical", *BOX, *flags, "--workdir", tmp_path)
+    results = results_of(tmp_path, "hierarchical")
+    assert results["meta"]["steps_trained"] == 10
+    assert {row["method"] for row in results["rows"] if row["protocol"] == "frames"} == {
+        "siamese",
+        "colour_cascade",
+    }
+
+
+def film(path, looks, side, brightness=1.0):
+    """Write a video in which each look walks across its own lane."""
+    path.parent.mkdir(exist_ok=True)
+    size = (320, 140 * max(len(looks), 1) + 10)
+    scene = Image.fromarray(
+        rng.integers(85, 105, (6, 8, 3), np.uint8) + np.uint8([0, 45, 50])
+    ).resize(size)
+    video = cv2.VideoWriter(str(path), cv2.VideoWriter_fourcc(*"MJPG"), 10, size)
+    for step in range(24):
+        frame = scene.copy()
+        for lane, look in enumerate(looks):
+            figure = pedestrians.draw_walker(look, side, np.sin(step))
+            frame.paste(figure, (8 + 10 * step, 8 + 140 * lane), figure)
+        video.write((np.asarray(frame)[..., ::-1] * brightness).astype(np.uint8))
+    video.release()
+
+
+def test_each_walker_gets_one_track_of_masked_silhouettes(tmp_path):
+    look = pedestrians.random_look(np.random.default_rng(3))
+    film(tmp_path / "lobby.avi", [look, look], "right")
+    cli("extract", tmp_path / "lobby.avi", "--out", tmp_path / "out")
+    dataset = load_dataset(tmp_path / "out")
+    assert len(set(dataset.records.track)) == 2 and len(dataset) > 40
+    pixels, mask = (
+        np.asarray(dataset.folder.open(p[5])) for p in (dataset.records.path, dataset.records.mask)
+    )
+    assert (
+        pixels.shape == (156, 60, 3)
+        and not pixels[mask == 0].any()
+        and 0.2 < (mask > 0).mean() < 0.7
+    )
+    np.testing.assert_allclose(pixels[55, 32], look.top, atol=25)
+
+
+def test_walkers_are_named_from_entry_and_exit_videos(trained, tmp_path):
+    looks = np.random.default_rng(5)
+    names = [f"walker {letter}" for letter in "abcde"]
+    for name in names:
+        look = pedestrians.random_look(looks)
+        film(tmp_path / f"entry/{name}.avi", [look], "right")
+        film(tmp_path / f"exit/{name}.avi", [look], "left", brightness=0.92)
+    cli("extract", tmp_path / "entry", tmp_path / "exit", "--out", tmp_path / "out")
+    flags = [f"--config.model={trained}", f"--config.data.root={tmp_path}/out"]
+    cli("run", "hierarchical", *flags, "--workdir", tmp_path / "run")
+    answers = results_of(tmp_path / "run", "hierarchical")["answers"]
+    assert [answer["probe"] for answer in answers] == names
+    assert sum(answer["ranked"][0] == answer["probe"] for answer in answers) >= 4
+
+
+def test_an_empty_or_broken_video_is_named(tmp_path):
+    film(tmp_path / "empty.avi", [], "left")
+    (tmp_path / "broken.mp4").write_bytes(b"not video")
+    for name, message in (
+        ("empty.avi", "No walker was found in"),
+        ("broken.mp4", "cannot be decoded"),
+    ):
+        error = refusal("extract", tmp_path / name, "--out", tmp_path / "out")
+        assert name in error and message in error

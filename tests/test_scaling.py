@@ -1,0 +1,173 @@
+"""Feeds, devices, hosts and object stores change where the work is done, and never its result."""
+
+import os
+import subprocess
+import sys
+
+import fsspec
+import numpy as np
+import pytest
+from conftest import QUICK, ROOT, cli, python, refusal, results_of
+from fsspec.implementations.memory import MemoryFileSystem
+
+from reid_jax import Run
+from reid_jax.data.layouts import load_dataset
+from reid_jax.data.tensorflow import import_tfds
+
+# Prints the first losses of a backbone that has augmentation, batch statistics and hard mining.
+LOSSES = """
+import sys
+import jax, numpy as np
+from reid_jax import devices
+from reid_jax.data.augment import Augmentation
+from reid_jax.data.feeds import Feed, Source
+from reid_jax.retrieval.embedder import Embedder
+from reid_jax.training.backbone import BackboneSettings, BackboneTask
+from reid_jax.training.trainer import Trainer
+
+devices.join_hosts()
+devices.cache_compiled_code()
+pixels = np.random.default_rng(0).integers(255, size=(40, 32, 16, 3), dtype=np.uint8)
+settings = BackboneSettings(
+    trunk="tiny", size=(32, 16), stored_size=(32, 16), people_per_batch=4, images_per_person=2,
+    dropout=0.2, augment=Augmentation(shift=0.1, erase=0.5), learning_rate=1e-5,
+)
+task = BackboneTask(settings, Source.of_array(pixels), (np.arange(40) // 4).astype(str), 0, "float32")
+trainer, feed = Trainer(task), Feed(sys.argv[1], task.source, task.sample, 3)
+state, losses = trainer.initial_state(), []
+for chunk, steps in zip(feed.chunks([0, 3]), (3, 1)):
+    state, logs = trainer.advance(state, feed.table, chunk, np.int32(steps))
+    losses += np.asarray(logs["loss"])[:steps].tolist()
+assert trainer.advance._cache_size() == 1, "a short last chunk was compiled again"
+features = Embedder(task.trained(jax.device_get(state.variables))).embed(list(pixels))
+print(jax.device_count(), *losses, *features[::13, 0])
+"""
+
+
+def figures(output):
+    return np.array(output.splitlines()[-1].split(), float)
+
+
+@pytest.fixture(scope="module")
+def one_device():
+    return figures(python(LOSSES, "resident"))
+
+
+def test_both_feeds_give_the_same_losses(one_device):
+    np.testing.assert_array_equal(figures(python(LOSSES, "tf_data")), one_device)
+
+
+def test_four_devices_give_one_devices_losses_and_features(one_device):
+    four = figures(python(LOSSES, "resident", env=os.environ | {"JAX_NUM_CPU_DEVICES": "4"}))
+    assert (one_device[0], four[0]) == (1, 4)
+    np.testing.assert_allclose(four[1:], one_device[1:], rtol=1e-5, atol=1e-5)
+
+
+def launch(*flags, interpreter=sys.executable):
+    env = os.environ | {"PYTHON": str(interpreter)}
+    done = subprocess.run(
+        [ROOT / "launch/local.sh", *flags], env=env, capture_output=True, text=True, timeout=400
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_two_processes_streaming_their_shares_give_the_same(one_device, tmp_path):
+    (tmp_path / "losses.py").write_text(LOSSES)
+    stand_in = (
+        tmp_path / "python"
+    )  # Runs the script above where the launcher would run the main job.
+    stand_in.write_text(
+        f'#!/bin/sh\n[ "$1" = -c ] && exec {sys.executable} "$@"\n'
+        f"exec {sys.executable} {tmp_path}/losses.py tf_data > {tmp_path}/out$REID_JAX_PROCESS_ID\n"
+    )
+    stand_in.chmod(0o755)
+    launch("--processes", "2", interpreter=stand_in)
+    for process in "01":
+        two = figures((tmp_path / f"out{process}").read_text())
+        assert two[0] == 2
+        np.testing.assert_allclose(two[1:], one_device[1:], rtol=1e-5, atol=1e-5)
+
+
+def test_one_of_two_processes_writes_the_run(tmp_path):
+    flags = [
+        "--config.backbone.steps=20",
+        "--config.eval.methods=gru",
+        "--config.train.save_seconds=0",
+    ]
+    output = launch(f"--config={ROOT}/configs/fsp.py", *QUICK, *flags, f"--workdir={tmp_path}")
+    assert output.count("Fixed Set Protocol") == 1 and len(list(tmp_path.glob("manifests/*"))) == 1
+    assert "in 2 process" in results_of(tmp_path)["meta"]["devices"]
+
+
+def dry_run(script, *flags):
+    return subprocess.check_output([ROOT / "launch" / script, "--dry-run", *flags], text=True)
+
+
+def test_the_cluster_scripts_pass_their_flags_on():
+    slurm = dry_run("slurm.sh", "--nodes", "2", "--gpus", "4", "--config.data.root=/my data")
+    for part in (
+        "--ntasks=8",
+        "--gpus-per-node=4",
+        "--requeue",
+        "B:USR1@120",
+        "'--config.data.root=/my data'",
+    ):
+        assert part in slurm
+    tpu = dry_run("tpu.sh", "--tpu", "pod", "--zone", "z", "--workdir=gs://bucket/run")
+    assert tpu.count("--worker=all") == 3 and "--workdir=gs://bucket/run" in tpu.splitlines()[-1]
+
+
+@pytest.fixture(scope="module")
+def prepared(people, tmp_path_factory):
+    out = tmp_path_factory.mktemp("prepared") / "tfds"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("reid_jax.data.layouts.prepared.SHARD_IMAGES", 100)
+        cli("prepare", people, "--out", out)
+    return out
+
+
+def test_tfds_opens_a_prepared_data_set(prepared, people):
+    source = load_dataset(people)
+    examples = list(import_tfds().builder_from_directory(prepared).as_dataset(split="query"))
+    assert len(examples) == len(source.split("query"))
+    row = int(examples[5]["index"])
+    assert examples[5]["person"].numpy().decode() == source.records.person[row]
+    difference = examples[5]["image"].numpy().astype(int) - source.pixels(np.array(row), (128, 64))
+    assert np.abs(difference).mean() < 3  # The two JPEG decoders round differently.
+    assert "not an empty folder" in refusal("prepare", people, "--out", prepared)
+
+
+def test_a_prepared_data_set_is_the_same_data(prepared, people):
+    source, shards = load_dataset(people), load_dataset(prepared)
+    rows = np.arange(len(source))
+    np.testing.assert_array_equal(shards.pixels(rows, (16, 8)), source.pixels(rows, (16, 8)))
+    assert shards.fingerprint() == source.fingerprint()
+
+
+@pytest.fixture
+def bucket(monkeypatch):
+    """A stand-in for Cloud Storage, in memory."""
+
+    class Bucket(MemoryFileSystem):
+        protocol = ("gs", "gcs")
+
+        @classmethod
+        def _strip_protocol(cls, path):
+            return super()._strip_protocol(str(path).removeprefix("gs://"))
+
+    from etils.epath import backend
+
+    monkeypatch.setitem(sys.modules, "gcsfs", fsspec)
+    monkeypatch.setattr(backend._FileSystemSpecBackend, "_get_filesystem", lambda *_: Bucket())
+    yield Bucket()
+    Bucket.store.clear()
+
+
+def test_data_and_workdir_may_be_in_a_bucket(bucket, prepared, run):
+    bucket.put(str(prepared), "gs://bucket/data", recursive=True)
+    flags = ["--config.data.root=gs://bucket/data", f"--config.model={run}"]
+    cli("run", "cmc", *flags, "--workdir", "gs://bucket/run")
+    assert bucket.exists("gs://bucket/run/cmc/report.html")
+    there, here = (Run.load(each).features()["query"].features for each in ("gs://bucket/run", run))
+    np.testing.assert_allclose(there, here, atol=1e-6)
