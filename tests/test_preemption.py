@@ -1,4 +1,3 @@
-import resource
 import signal
 import subprocess
 import time
@@ -21,10 +20,10 @@ MOMENTS = {
 }
 
 
-def start(workdir, flags=FLAGS, config="fsp", **options):
-    job = command(f"--config={ROOT}/configs/{config}.py", *flags, f"--workdir={workdir}")
+def start(workdir, flags=FLAGS, wrapper=()):
+    job = command(f"--config={ROOT}/configs/fsp.py", *flags, f"--workdir={workdir}")
     return subprocess.Popen(
-        job, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, **options
+        [*wrapper, *job], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
     )
 
 
@@ -72,10 +71,8 @@ def test_sigterm_saves_even_when_no_save_is_due(unbroken, tmp_path):
 
 
 def test_a_run_that_cannot_write_says_so_and_resumes(unbroken, tmp_path):
-    def small_disk():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
-
-    log = finish(start(tmp_path, preexec_fn=small_disk), status=1)
+    small_disk = ["sh", "-c", 'ulimit -f 200 && exec "$@"', "sh"]
+    log = finish(start(tmp_path, wrapper=small_disk), status=1)
     assert "Error: Cannot write a checkpoint" in log and "Traceback" not in log
     finish(start(tmp_path))
     assert weights(tmp_path) == unbroken

@@ -1,5 +1,7 @@
 """Checks against PyTorch and timm: make test-peers. Those against torchreid need it installed."""
 
+from pathlib import Path
+
 import jax
 import numpy as np
 import pytest
@@ -8,7 +10,7 @@ import torch
 import torchvision
 from PIL import Image
 
-from reid_jax import Run
+from reid_jax import Run, score
 from reid_jax.evaluation.distances import Euclidean
 from reid_jax.evaluation.rerank import Reranker
 from reid_jax.models.backbone import IMAGENET_MEAN, IMAGENET_STD, Architecture, Backbone
@@ -90,3 +92,13 @@ def test_reranking_equals_torchreids():
     pairs = (query, gallery), (query, query), (gallery, gallery)
     expected = torchreid.utils.re_ranking(*(Euclidean(b)(a) for a, b in pairs))
     np.testing.assert_allclose(Reranker(query, gallery)(np.arange(100)), expected, atol=1e-4)
+
+
+def test_the_manuals_pytorch_example_writes_a_feature_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    manual = (Path(__file__).parents[2] / "docs/data.md").read_text()
+    batch = torch.eye(3), torch.arange(3)
+    loaders = {"query": [(*batch, torch.zeros(3))], "gallery": [(*batch, torch.ones(3))] * 2}
+    names = {"model": torch.nn.Linear(3, 4), "loaders": loaders}
+    exec(manual.split("```python\n")[1].split("```")[0], names)
+    assert score("features.npz", ["cmc"])["rows"][0]["mAP"] == 100

@@ -28,7 +28,7 @@ SHARD_IMAGES = 4096
 
 @dataclass(frozen=True)
 class Shards(Folder):
-    index: dict[str, np.ndarray]  # Arrays by file, sorted by `file`.
+    index: dict[str, np.ndarray]  # Where each file lies, sorted by its `name`.
 
     def read(self, path: str) -> bytes:
         at = self._find(path)
@@ -39,8 +39,8 @@ class Shards(Folder):
         return self.index["checksum"][self._find(path)].decode()
 
     def _find(self, path: str) -> int:
-        at = int(np.searchsorted(self.index["file"], path))
-        if path not in self.index["file"][at : at + 1]:
+        at = int(np.searchsorted(self.index["name"], path))
+        if path not in self.index["name"][at : at + 1]:
             raise UserError(f"{self.root} does not hold {path}. Prepare the data set again.")
         return at
 
@@ -123,7 +123,7 @@ def _write_index(dataset: Dataset, splits: dict[str, np.ndarray], out: files.Pat
                 )
             shards.append(shard.name)
     arrays: dict[str, Any] = dict(
-        zip(("file", "shard", "offset", "length", "checksum"), zip(*sorted(entries)))
+        zip(("name", "shard", "offset", "length", "checksum"), zip(*sorted(entries)))
     )
     arrays |= {"shards": shards, "layout": dataset.layout, "format_version": FORMAT_VERSION}
     with files.replacing(out / INDEX) as file:
