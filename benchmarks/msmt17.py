@@ -19,9 +19,8 @@ crops = test.crops(features_for(codes(test.person), 256, np.random.default_rng(0
 JOBS = (
     "--protocols cmc",
     "--protocols cmc --rerank",
-    "--protocols fsp --shared-people 100",
-    "--protocols vsp --min-people 10",
-    "--protocols vsp --methods mean",
+    "--protocols fsp --more-views --shared-people 100",
+    "--protocols vsp",
 )
 with tempfile.TemporaryDirectory() as folder:
     FeatureSet({split: crops[test.split == split] for split in ("query", "gallery")}).save(

@@ -42,6 +42,13 @@ class Crops:
     def __getitem__(self, rows: Rows) -> "Crops":
         return Crops(**{name: column[rows] for name, column in self.columns().items()})
 
+    def __add__(self, other: "Crops") -> "Crops":
+        """Join two sets of crops, keeping the columns that both have."""
+        ours, theirs = self.columns(), other.columns()
+        return Crops(
+            **{key: np.concatenate([ours[key], theirs[key]]) for key in ours if key in theirs}
+        )
+
     def columns(self) -> dict[str, np.ndarray]:
         return {name: column for name, column in vars(self).items() if column is not None}
 
@@ -84,6 +91,19 @@ class FeatureSet:
         """Return the set with every feature at unit length."""
         splits = {name: c.with_features(unit_length(c.features)) for name, c in self.splits.items()}
         return dataclasses.replace(self, splits=splits)
+
+    def with_more_views(self, seed: int) -> Self:
+        """Copy a gallery crop to the queries wherever a sought person has none in its camera."""
+        query, gallery = self.labelled("query"), self.labelled("gallery")
+        known = set(zip(query.people.tolist(), query.camera.tolist()))
+        sought = np.random.default_rng(seed).permutation(
+            np.isin(gallery.people, query.people).nonzero()[0]
+        )
+        rows = dict(
+            zip(zip(gallery.people[sought].tolist(), gallery.camera[sought].tolist()), sought)
+        )
+        more = np.array(sorted(row for key, row in rows.items() if key not in known), int)
+        return dataclasses.replace(self, splits={**self.splits, "query": query + gallery[more]})
 
     def training(self, *, held_out: bool) -> Crops | None:
         """Return the training people whom the backbone saw, or those it did not, if any."""

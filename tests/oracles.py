@@ -40,7 +40,9 @@ def subsets(items):
     return [part for size in range(1, len(items) + 1) for part in combinations(items, size)]
 
 
-def probes(arrays, protocol, gallery_cameras=1, max_query_cameras=0, min_people=1):
+def probes(
+    arrays, protocol, gallery_cameras=1, max_query_cameras=0, min_people=1, any_gallery_camera=False
+):
     """Yield (query rows, gallery mask). Each person has at most one query in a camera."""
     person, camera = arrays["gallery_person"], arrays["gallery_camera"]
     query = {
@@ -61,7 +63,8 @@ def probes(arrays, protocol, gallery_cameras=1, max_query_cameras=0, min_people=
     else:
         for fixed in combinations(cameras, gallery_cameras):
             others = [c for c in cameras if c not in fixed]
-            found = [p for p in people if all(p in person[camera == c] for c in fixed)]
+            enough = any if any_gallery_camera else all
+            found = [p for p in people if enough(p in person[camera == c] for c in fixed)]
             for pool in combinations(others, max_query_cameras or len(others)):
                 able = [p for p in found if all((p, c) in query for c in pool)]
                 for asking in subsets(pool) if len(able) >= min_people else ():

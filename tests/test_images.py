@@ -46,7 +46,7 @@ def test_every_kind_of_image_becomes_upright_rgb(data):
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "BMP"])
 def test_a_cut_off_image_is_named(format):
     noise = np.random.default_rng(0).integers(255, size=(64, 32, 3), dtype=np.uint8)
-    with pytest.raises(UserError, match="crop.img is damaged"):
+    with pytest.raises(UserError, match=r"crop.img is damaged"):
         images.decode(saved(Image.fromarray(noise), format)[:-400], "crop.img")
 
 

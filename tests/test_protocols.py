@@ -35,6 +35,7 @@ def test_each_protocol_and_method_equals_plain_loops(protocol, method):
         ("fsp", {"gallery_cameras": 2}),
         ("fsp", {"gallery_cameras": 2, "max_query_cameras": 2, "min_people": 5}),
         ("fsp", {"max_query_cameras": 3}),
+        ("fsp", {"gallery_cameras": 2, "any_gallery_camera": True}),
         ("vsp", {"max_query_cameras": 3, "min_people": 8}),
     ],
 )
@@ -128,6 +129,15 @@ def test_the_shared_camera_set_is_the_largest(people):
     assert all(crowd(more) < people for more in combinations(range(7), len(found) + 1))
     rows = score(arrays, ["fsp"], ["mean"], shared_people=people)["rows"]
     assert rows[-1]["queries"] == crowd(found) * len(found)
+
+
+def test_gallery_crops_fill_the_gaps_in_the_queries():
+    arrays = feature_arrays(crops=1)
+    kept = np.unique(arrays["query_person"], return_index=True)[1]
+    sparse = {key: value[kept] if "query" in key else value for key, value in arrays.items()}
+    full, filled = (score(a, ["fsp"], ["mean"], more_views=True)["rows"] for a in (arrays, sparse))
+    assert full == score(arrays, ["fsp"], ["mean"])["rows"]
+    assert [row["queries"] for row in filled] == [row["queries"] for row in full]
 
 
 def test_single_shot_matches_its_exact_expectation():

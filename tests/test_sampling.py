@@ -76,7 +76,7 @@ def test_a_batch_depends_on_its_step_and_not_on_those_before(seed, step):
 
 
 def test_too_few_people_are_refused_with_both_numbers():
-    with pytest.raises(UserError, match="16 people.*only 3"):
+    with pytest.raises(UserError, match=r"16 people.*only 3"):
         samplers.PeopleAndImages(np.arange(3), 16, 4, 0)
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import io
 import os
 import sys
 from collections.abc import Iterator
@@ -15,6 +16,8 @@ VERBS = (run, inspect, score, prepare, extract, embed, search, serve, export)
 @contextlib.contextmanager
 def exit_on_user_error() -> Iterator[None]:
     """Turn a fault that the user can mend into one message, with no traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Names are any text, whatever the locale.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         yield
         sys.stdout.flush()

@@ -18,6 +18,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=int, help="chooses among a person's query images in one camera")
     add("--keep-same-camera", dest="exclude_same_camera", action="store_false", help="under CMC")
     add("--gallery-cameras", type=int, metavar="N", help="in each FSP gallery (default: 1)")
+    add("--any-gallery-camera", action="store_true", help="a person need be in only one of them")
+    add("--more-views", action="store_true", help="fill the gaps in the queries with gallery crops")
     add("--max-query-cameras", type=int, metavar="N", help="a cap for sparse networks")
     add("--min-people", type=int, metavar="N", help="drop trials with fewer")
     add("--cameras", type=names, help="keep FSP and VSP to these")

@@ -62,6 +62,9 @@ class Dataset:
     def split(self, name: str) -> Self:
         return self[self.records.split == name]
 
+    def noting(self, message: str) -> Self:
+        return dataclasses.replace(self, notes=(*self.notes, message))
+
     def split_anew(self, seed: int, test_people: int = 0) -> Self:
         """Return the data with a random split by person, in place of any that it had."""
         records = self.records[~np.isin(self.records.person, self.distractors)]
@@ -69,9 +72,9 @@ class Dataset:
         if np.isin(records.person[train], records.person[~train]).any():  # As MSMT17 numbers them.
             person = np.where(train, "train_", "test_") + records.person
             records = dataclasses.replace(records, person=person)
-        notes = (*self.notes, f"Split by person with seed {seed}.")
         records = split_by_person(records, seed, test_people)
-        return dataclasses.replace(self, records=records, notes=notes, seeded_split=True)
+        split = dataclasses.replace(self, records=records, seeded_split=True)
+        return split.noting(f"Split by person with seed {seed}.")
 
     def rooted(self) -> Records:
         """Return the records with whole paths, for a CSV that lies elsewhere."""
@@ -128,7 +131,7 @@ class Dataset:
         if not bad:
             return self
         good = self[np.array([not fault for fault in faults])]
-        return dataclasses.replace(good, notes=(*self.notes, f"Skipped {len(bad):,} bad images."))
+        return good.noting(f"Skipped {len(bad):,} bad images.")
 
 
 def _in_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:

@@ -26,10 +26,12 @@ class Unsupported(UserError):
 class Rules:
     exclude_same_camera: bool = True  # CMC drops a person's own crops from the query's camera.
     gallery_cameras: int = 1  # In each gallery of FSP.
+    any_gallery_camera: bool = False  # In FSP a person need be in only one of them.
     max_query_cameras: int = 0  # 0 is no cap.
     min_people: int = 1  # Trials with fewer are dropped.
     cameras: tuple[str, ...] = ()  # Keep FSP and VSP to these.
     shared_people: int = 0  # Or to the largest set of cameras that shares this many people.
+    more_views: bool = False  # Fill the gaps in the queries with gallery crops.
 
     def __post_init__(self) -> None:
         counts = dict.fromkeys(("max_query_cameras", "min_people", "shared_people"), (0, math.inf))
@@ -129,7 +131,12 @@ def fsp(network: Network, rules: Rules, seed: int = 0) -> Plan:
     trials: dict[tuple[Cameras, Cameras], list[Cameras]] = collections.defaultdict(list)
     total = widest = 0
     for views, in_gallery in sightings:
-        for gallery in combinations(sorted(in_gallery), rules.gallery_cameras):
+        possible = (
+            np.flatnonzero(usable).tolist() if rules.any_gallery_camera else sorted(in_gallery)
+        )
+        for gallery in combinations(possible, rules.gallery_cameras):
+            if in_gallery.isdisjoint(gallery):
+                continue
             spare = [camera for camera in views if camera not in gallery]
             widest = max(widest, len(spare))
             if 0 < size <= len(spare):

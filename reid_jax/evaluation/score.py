@@ -47,6 +47,7 @@ def score(
         else FeatureSet.load(features)
     )
     data = data.normalized() if normalize else data
+    data = data.with_more_views(seed) if settings.more_views else data
     network = Network.of(data.labelled("query"), data.labelled("gallery"))
     check_usable(methods, data["gallery"], data.training(held_out=False))
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 from ml_collections import ConfigDict
 
-from reid_jax.data.feeds import FEEDS
 from reid_jax.errors import UserError, check_choice, check_range
 from reid_jax.evaluation.methods import check_names
 from reid_jax.evaluation.protocols import Rules
+from reid_jax.experiments.datasets import DataSettings
 from reid_jax.experiments.recipes import RECIPES, Recipe
 from reid_jax.retrieval.operator import Operator
 from reid_jax.settings import build
@@ -19,30 +19,6 @@ from reid_jax.training.fusion import FusionSettings
 from reid_jax.training.siamese import SiameseSettings
 
 ALWAYS = ("experiment", "recipe", "seed", "model", "data", "train", "backbone", "fusion", "eval")
-
-
-@dataclass(frozen=True)
-class DataSettings:
-    root: str = ""  # A data set's folder, or a CSV.
-    features: str = ""  # A feature file, for the `features` recipe.
-    normalize: bool = False  # Make that file's features unit length.
-    feed: str = "auto"
-    held_out: float = 0.0  # The share of training people kept back to calibrate "no match".
-    test_people: int = 0  # Where the split is drawn at random. 0 is half of the people.
-    split_seed: int = 0
-    resplit: bool = False  # Draw a split even if the data has its own.
-    validation: int = 0  # Score this many of the training people, and leave the test alone.
-    validation_seed: int = 0
-    skip_bad_images: bool = False
-    generated_people: int = 300  # Without a root.
-    similar_clothes: bool = False  # For generated people.
-
-    def __post_init__(self) -> None:
-        check_choice("data.feed", self.feed, FEEDS)
-        counts = dict.fromkeys(
-            ("test_people", "split_seed", "validation", "validation_seed"), (0, math.inf)
-        )
-        check_range("data", self, held_out=(0, 0.9), generated_people=(6, 100_000), **counts)
 
 
 @dataclass(frozen=True)

@@ -79,13 +79,10 @@ def measure(pipeline: Pipeline) -> Findings:
 def _features(pipeline: Pipeline) -> FeatureSet | None:
     """Return the features of `cascade.backbone`: a finished run, or `train` for this config's."""
     run = pipeline.config.cascade.backbone
-    if run == "train":
-        return (
-            None
-            if pipeline.model and "backbone" not in pipeline.model.stages
-            else pipeline.features
-        )
-    return pipeline.changed(model=run).features if run else None
+    if run != "train":
+        return pipeline.changed(model=run).embedded if run else None
+    lacking = pipeline.model and "backbone" not in pipeline.model.stages
+    return None if lacking else pipeline.embedded
 
 
 def _curves(rows: list[Row]) -> dict[str, Line]:

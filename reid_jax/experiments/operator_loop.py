@@ -6,6 +6,7 @@ from reid_jax.evaluation import intervals
 from reid_jax.evaluation.methods import COMPARED
 from reid_jax.evaluation.results import Row
 from reid_jax.experiments.findings import Findings
+from reid_jax.experiments.fusions import Fusions
 from reid_jax.experiments.pipeline import Pipeline
 from reid_jax.progress import progress_bar
 from reid_jax.report.protocol_sections import caveats, lines, row_table
@@ -19,7 +20,7 @@ Scans = dict[str, np.ndarray]  # A column for each field of Scan, and `person`.
 
 def measure(pipeline: Pipeline) -> Findings:
     config, plan = pipeline.config, pipeline.plan("cmc")
-    methods = pipeline.methods(("single", "last_view", *COMPARED[1:]))
+    methods = Fusions(pipeline).methods(("single", "last_view", *COMPARED[1:]))
     features, network, queries = pipeline.features, plan.network, plan.probes[0].views[:, 0]
     if config.operator.queries:
         queries = np.random.default_rng(config.seed).permutation(queries)[: config.operator.queries]

@@ -8,6 +8,7 @@ from reid_jax.evaluation.methods import COMPARED
 from reid_jax.evaluation.protocols import Plan, Rules
 from reid_jax.evaluation.scoring import Tally
 from reid_jax.experiments.findings import Findings
+from reid_jax.experiments.fusions import Fusions
 from reid_jax.experiments.pipeline import Pipeline
 from reid_jax.experiments.published import beside_fusion
 from reid_jax.features import FeatureSet
@@ -27,7 +28,7 @@ def measure(pipeline: Pipeline) -> Findings:
     plans = [split.plan(protocol) for split in splits]
     each = []
     for split, plan in zip(splits, plans):
-        methods = split.methods(default)
+        methods = Fusions(split).methods(default)
         each.append(results.evaluate(split.features, [plan], methods, settings.rerank)[protocol])
     tallies = {protocol: {name: Tally.of_splits([own[name] for own in each]) for name in each[0]}}
 

@@ -15,6 +15,7 @@ from reid_jax.evaluation.protocols import Plan
 from reid_jax.evaluation.results import Row, fused_ks
 from reid_jax.evaluation.scoring import Compare, Tally, by_matcher, ranked_lists, tally
 from reid_jax.experiments.findings import Findings
+from reid_jax.experiments.fusions import Fusions
 from reid_jax.experiments.pipeline import Pipeline
 from reid_jax.labels import natural_order
 from reid_jax.progress import note
@@ -33,12 +34,12 @@ class Bench:
     def __init__(self, pipeline: Pipeline) -> None:
         self.pipeline, self.settings = pipeline, pipeline.config.studies
         self.plan = pipeline.plan("fsp")
-        self.fusion = pipeline.config.fusion
+        self.fusion, self.fusions = pipeline.config.fusion, Fusions(pipeline)
         self.tallies = functools.cache(self._tallies)
 
     def grus(self, *variants: FusionSettings) -> list[Gru]:
         seeds = range(self.pipeline.config.seed, self.pipeline.config.seed + self.settings.seeds)
-        return self.pipeline.grus([Member(each, seed) for each in variants for seed in seeds])
+        return self.fusions.grus([Member(each, seed) for each in variants for seed in seeds])
 
     def compare(self, method: Method) -> Compare:
         features = self.pipeline.features
@@ -56,7 +57,7 @@ class Bench:
     def contenders(self) -> dict[str, FusionSettings | str]:
         return {
             "mean": "mean",
-            "gru": self.pipeline.member("gru").settings,
+            "gru": self.fusions.member("gru").settings,
             "gru_mloss": self.fusion,
         }
 
@@ -231,7 +232,7 @@ def measure(pipeline: Pipeline) -> Findings:
         rows, sections = STUDIES[name](bench)
         findings.rows.extend({"study": name, "protocol": "fsp", **row} for row in rows)
         findings.sections.extend(sections)
-    pipeline.name_grus()
+    bench.fusions.add_to_manifest()
     return findings
 
 

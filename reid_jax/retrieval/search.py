@@ -75,13 +75,8 @@ class Search:
 
     @property
     def views(self) -> Crops:
-        parts = self.query, self.gallery.crops.anonymous()[np.array(self.confirmed, int)]
-        times = [np.full(len(part), np.nan) if part.time is None else part.time for part in parts]
-        return Crops(
-            np.concatenate([part.features for part in parts]),
-            np.concatenate([part.camera for part in parts]),
-            time=np.concatenate(times),
-        )
+        confirmed = self.gallery.crops[np.array(self.confirmed, int)]
+        return _timed(self.query) + _timed(confirmed)
 
     def ranked(self, camera: str | None, count: int) -> Ranked:
         """Return the best rows of a camera or of all, without those already decided."""
@@ -129,3 +124,9 @@ class Search:
         if any(action.row == row for action in self.actions):
             raise UserError(f"Crop {row} is already confirmed or rejected. Undo that first.")
         self.actions.append(Action(kind, str(self.gallery.crops.camera[row]), int(row)))
+
+
+def _timed(crops: Crops) -> Crops:
+    """Return anonymous crops with a time column, so that joining them drops no known time."""
+    time = np.full(len(crops), np.nan) if crops.time is None else crops.time
+    return Crops(crops.features, crops.camera, time=time)

@@ -17,7 +17,8 @@ class Checkpoints:
     def __init__(self, folder: files.Path) -> None:
         import orbax.checkpoint as ocp
 
-        logging.getLogger("absl").setLevel(logging.ERROR)
+        for logger in ("absl", "asyncio"):  # On a full disk they log a traceback for every array.
+            logging.getLogger(logger).setLevel(logging.CRITICAL)
         self.folder, self._args = folder, ocp.args
         options = ocp.CheckpointManagerOptions(max_to_keep=1, cleanup_tmp_directories=True)
         self._manager = ocp.CheckpointManager(

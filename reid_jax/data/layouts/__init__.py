@@ -1,6 +1,5 @@
 """Finds which layout a root has, and reads it. To add a layout, add its reader to LAYOUTS."""
 
-import dataclasses
 from collections.abc import Callable
 
 from reid_jax import files
@@ -37,13 +36,11 @@ def load_dataset(
         dataset = unlabelled.read(path)
     if dataset is None:
         raise UserError(f"{root} holds no data set in a known layout: {'; '.join(LAYOUTS)}.")
-    junk = dataset.records.person == JUNK
-    notes = [*dataset.notes, *([f"Dropped {junk.sum():,} junk images."] if junk.any() else [])]
-    records = dataset.records[~junk]
-    if not len(records):
+    if (junk := dataset.records.person == JUNK).any():
+        dataset = dataset[~junk].noting(f"Dropped {junk.sum():,} junk images.")
+    if not len(dataset):
         raise UserError(f"{root} looks like {dataset.layout}, but it lists no usable images.")
-    dataset = dataclasses.replace(dataset, records=records, notes=tuple(notes))
-    return dataset.split_anew(seed, test_people) if (records.split == "").all() else dataset
+    return dataset.split_anew(seed, test_people) if (dataset.records.split == "").all() else dataset
 
 
 def open_folder(root: str) -> Folder:

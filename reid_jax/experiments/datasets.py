@@ -1,0 +1,64 @@
+"""The data set that a run's settings describe."""
+
+import dataclasses
+import math
+
+from reid_jax import devices, files
+from reid_jax.data import pedestrians
+from reid_jax.data.dataset import Dataset
+from reid_jax.data.feeds import FEEDS
+from reid_jax.data.layouts import load_dataset, table
+from reid_jax.errors import UserError, check_choice, check_range
+
+
+@dataclasses.dataclass(frozen=True)
+class DataSettings:
+    root: str = ""  # A data set's folder, or a CSV.
+    features: str = ""  # A feature file, for the `features` recipe.
+    normalize: bool = False  # Make that file's features unit length.
+    feed: str = "auto"
+    held_out: float = 0.0  # The share of training people kept back to calibrate "no match".
+    test_people: int = 0  # Where the split is drawn at random. 0 is half of the people.
+    split_seed: int = 0
+    resplit: bool = False  # Draw a split even if the data has its own.
+    validation: int = 0  # Score this many of the training people, and leave the test alone.
+    validation_seed: int = 0
+    skip_bad_images: bool = False
+    generated_people: int = 300  # Without a root.
+    similar_clothes: bool = False  # For generated people.
+
+    def __post_init__(self) -> None:
+        check_choice("data.feed", self.feed, FEEDS)
+        counts = dict.fromkeys(
+            ("test_people", "split_seed", "validation", "validation_seed"), (0, math.inf)
+        )
+        check_range("data", self, held_out=(0, 0.9), generated_people=(6, 100_000), **counts)
+
+
+def open_dataset(data: DataSettings, workdir: files.Path) -> Dataset:
+    root = data.root or _generate(data, workdir)
+    dataset = load_dataset(root, seed=data.split_seed, test_people=data.test_people)
+    if not data.root:
+        dataset = dataset.noting("The data is generated pedestrians, not real people.")
+    if data.resplit and not dataset.seeded_split:
+        dataset = dataset.split_anew(data.split_seed, data.test_people)
+    if data.validation:
+        dataset = dataset.split("train").split_anew(data.validation_seed, data.validation)
+        dataset = dataset.noting(f"Scoring {data.validation} of the training people, not the test.")
+    if data.skip_bad_images:
+        dataset = dataset.checked(skip_bad_images=True)
+    for name in ("query", "gallery"):
+        if not len(dataset.split(name)):
+            raise UserError(f"{root} has no {name} images. Add some.")
+    if dataset.seeded_split and devices.is_leader():
+        name = files.digest(dataset.records.rows())
+        table.write(workdir / "splits" / f"{name}.csv", dataset.rooted())
+    return dataset
+
+
+def _generate(data: DataSettings, workdir: files.Path) -> files.Path:
+    folder = workdir / f"pedestrians-{data.generated_people}{'-similar' * data.similar_clothes}"
+    if devices.is_leader() and not (folder / table.DEFAULT_NAME).exists():
+        pedestrians.generate(folder, data.generated_people, similar_clothes=data.similar_clothes)
+    devices.wait_for_hosts()
+    return folder
