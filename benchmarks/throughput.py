@@ -1,4 +1,4 @@
-"""Training and embedding beside PyTorch with timm, at equal model, batch, precision and augmentation.
+"""Training and embedding beside PyTorch, at equal model, batch, precision and augmentation.
 
     python benchmarks/throughput.py                 # Sized for the device that JAX finds.
     python benchmarks/throughput.py --trunks resnet50 --batch 64 --steps 200

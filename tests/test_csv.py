@@ -71,7 +71,9 @@ def test_another_encoding_is_refused_and_not_guessed(tmp_path, encoding):
 
 
 def test_iso_times_are_compared_across_zones(tmp_path):
-    text = "path,person,camera,time\na,1,x,2024-01-02T10:00:30Z\nb,1,y,2024-01-02 11:00+01:00\nc,1,y,\n"
+    text = (
+        "path,person,camera,time\na,1,x,2024-01-02T10:00:30Z\nb,1,y,2024-01-02 11:00+01:00\nc,1,y"
+    )
     first, second, unknown = load(tmp_path, text).records.time
     assert first - second == 30 and np.isnan(unknown)
 

@@ -79,7 +79,7 @@ def test_a_finished_run_is_evaluated_on_other_data(run, people, tmp_path):
 
 
 def test_the_features_recipe_needs_no_tensorflow(feature_file, tmp_path):
-    code = "import sys, reid_jax.commands as c; c.main(sys.argv[1:]); print('tensorflow' in sys.modules)"
+    code = "import sys, reid_jax.commands as c; c.main(); print('tensorflow' in sys.modules)"
     flags = [
         f"--config.data.features={feature_file}",
         "--config.eval.methods=gru_mloss",

@@ -32,7 +32,8 @@ settings = BackboneSettings(
     trunk="tiny", size=(32, 16), stored_size=(32, 16), people_per_batch=4, images_per_person=2,
     dropout=0.2, augment=Augmentation(shift=0.1, erase=0.5), learning_rate=1e-5,
 )
-task = BackboneTask(settings, Source.of_array(pixels), (np.arange(40) // 4).astype(str), 0, "float32")
+people = (np.arange(40) // 4).astype(str)
+task = BackboneTask(settings, Source.of_array(pixels), people, 0, "float32")
 trainer, feed = Trainer(task), Feed(sys.argv[1], task.source, task.sample, 3)
 state, losses = trainer.initial_state(), []
 for chunk, steps in zip(feed.chunks([0, 3]), (3, 1)):

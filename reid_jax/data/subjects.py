@@ -9,36 +9,30 @@ from reid_jax.data import images
 from reid_jax.data.dataset import Dataset
 from reid_jax.data.records import Records
 from reid_jax.errors import UserError
+from reid_jax.features import Crops
 from reid_jax.labels import codes, groups, natural_order
 
 STRIPS, BINS = 3, 16
 FRAMES_AT_ONCE = 1024
 
 
-def colour_histograms(pixels: np.ndarray, foreground: np.ndarray | None = None) -> np.ndarray:
+def colour_histograms(pixels: np.ndarray, foreground: np.ndarray) -> np.ndarray:
     """Return [images, strips * 3 * bins]. Each histogram sums to 1, or to 0 with no foreground."""
-    strips = pixels.reshape(len(pixels) * STRIPS, -1, 3) // (256 // BINS) + np.arange(
-        0, 3 * BINS, BINS, np.uint8
-    )
-    kept = (
-        [slice(None)] * len(strips) if foreground is None else foreground.reshape(len(strips), -1)
-    )
-    counts = [
-        np.bincount(strip[mask].ravel(), minlength=3 * BINS) for strip, mask in zip(strips, kept)
-    ]
-    histograms = np.reshape(counts, (-1, BINS))
-    shares = histograms / np.maximum(histograms.sum(1, keepdims=True), 1)
+    bins = pixels // (256 // BINS) + BINS * np.arange(3, dtype=np.uint8)  # Apart by channel.
+    bins[~foreground] = 3 * BINS
+    strips = bins.reshape(len(pixels) * STRIPS, -1)
+    counts = np.array([np.bincount(strip, minlength=3 * BINS + 1)[:-1] for strip in strips])
+    counts = counts.reshape(-1, BINS)
+    shares = counts / np.maximum(counts.sum(1, keepdims=True), 1)
     return shares.reshape(len(pixels), -1).astype(np.float32)
 
 
 def frames(dataset: Dataset, rows: np.ndarray, size: images.Size) -> tuple[np.ndarray, np.ndarray]:
-    """Return some rows' pixels, and their colour histograms under their masks."""
+    """Return some rows' pixels, and their colour histograms under any masks."""
     pixels = dataset.pixels(rows, size)
-    foreground = (
-        np.ones(pixels.shape[:3], bool) if (dataset.records.mask[rows] != "").any() else None
-    )
+    foreground = np.ones(pixels.shape[:3], bool)
     for index, mask in enumerate(dataset.records.mask[rows].tolist()):
-        if mask and foreground is not None:
+        if mask:
             foreground[index] = images.pixels(dataset.folder.open(mask), size)[..., 0] > 127
     return pixels, colour_histograms(pixels, foreground)
 
@@ -61,18 +55,21 @@ class Subjects:
         rows = np.flatnonzero(chosen)
         people = dataset.records.person[rows]
         members = [rows[own] for own in groups(codes(people))]
-        means = [
-            [each.mean(0, dtype="f4") for each in frames(dataset, own, size)] for own in members
-        ]
-        return cls(natural_order(people), members, *map(np.array, zip(*means)))
+        silhouettes, colours = [], []
+        for own in members:
+            pixels, histograms = frames(dataset, own, size)
+            silhouettes.append(pixels.mean(0, dtype=np.float32))
+            colours.append(histograms.mean(0))
+        return cls(natural_order(people), members, np.array(silhouettes), np.array(colours))
+
+    def seen_by(self, camera: str) -> Crops:
+        return Crops(self.colour, np.full(len(self.person), camera), self.person)
 
 
 def asking_cameras(records: Records) -> list[str]:
     """Return the cameras that give the queries, if none of them also gives the gallery."""
-    asking, searched = (
-        set(records.camera[records.split == s].tolist()) for s in ("query", "gallery")
-    )
-    return sorted(asking) if asking.isdisjoint(searched) else []
+    asking = set(records.camera[records.split == "query"].tolist())
+    return sorted(asking) if asking.isdisjoint(records.camera[records.split == "gallery"]) else []
 
 
 def probe_rows(dataset: Dataset, split: str, seed: int) -> np.ndarray:

@@ -9,8 +9,9 @@ from reid_jax.features import Rows
 BLOCK = 1 << 22  # Entries of a distance matrix that are held at once.
 
 
-def blocks(rows: int, columns: int, entries: int = BLOCK) -> Iterator[slice]:
-    step = max(1, entries // max(columns, 1))
+def blocks(rows: int, columns: int, entries: int = BLOCK, at_least: int = 1) -> Iterator[slice]:
+    """Cut rows into runs of about `entries` entries. A product needs some rows to be quick."""
+    step = max(at_least, entries // max(columns, 1))
     return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
 
 

@@ -48,7 +48,7 @@ def _candidates(vectors: np.ndarray, camera: slice) -> tuple[np.ndarray, np.ndar
     near = np.empty((len(vectors), PER_CAMERA), np.int32)
     similarity = np.empty(near.shape, np.float32)
     size = camera.stop - camera.start
-    for block in blocks(len(vectors), size, max(1 << 19, 128 * size)):
+    for block in blocks(len(vectors), size, 1 << 19, at_least=128):
         tile, rows = vectors[block] @ vectors[camera].T, np.arange(block.stop - block.start)
         itself = rows + block.start - camera.start
         inside = (itself >= 0) & (itself < size)

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
@@ -38,6 +39,14 @@ class Rules:
         check_range("eval", self, gallery_cameras=(1, math.inf), **counts)
 
 
+class Trials(NamedTuple):
+    cameras: np.ndarray  # bool [trials, cameras]: which each trial searches.
+    of_probe: np.ndarray
+
+    def searched(self, probes: Rows) -> np.ndarray:
+        return self.cameras[self.of_probe[probes]]
+
+
 @dataclass(frozen=True)
 class Probes:
     """Searches among the same gallery rows. A probe is one or more views of one person."""
@@ -46,9 +55,7 @@ class Probes:
     rows: Rows
     views: np.ndarray  # [probes, most views]: query rows in camera order, padded with -1.
     weight: np.ndarray  # [probes]: how many queries each stands for.
-    # Where probes search different cameras among those rows: bool [trials, cameras], and each
-    # probe's trial.
-    trials: tuple[np.ndarray, np.ndarray] | None = None
+    trials: Trials | None = None  # Where they search different cameras among those rows.
 
     @property
     def k(self) -> np.ndarray:
@@ -118,9 +125,8 @@ def vsp(network: Network, rules: Rules, seed: int = 0) -> Plan:
     views_of = _padded([views for found in trials.values() for views in found])
     trial = np.repeat(np.arange(len(trials)), [len(found) for found in trials.values()])
     rows = slice(None) if usable.all() else np.flatnonzero(usable[network.gallery_camera])
-    return Plan(
-        "vsp", network, [Probes("all", rows, views_of, np.ones(len(trial)), (searched, trial))]
-    )
+    probes = Probes("all", rows, views_of, np.ones(len(trial)), Trials(searched, trial))
+    return Plan("vsp", network, [probes])
 
 
 def fsp(network: Network, rules: Rules, seed: int = 0) -> Plan:

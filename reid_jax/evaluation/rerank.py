@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from reid_jax.evaluation.distances import BLOCK, Euclidean, blocks, nearest, squared_lengths
+from reid_jax.evaluation.distances import Euclidean, blocks, nearest, squared_lengths
 
 
 class Reranker:
@@ -17,7 +17,7 @@ class Reranker:
         self.euclidean = Euclidean(points)
         neighbours = np.empty((len(points), min(max(k1 + 1, k2), len(points))), np.int32)
         self.farthest = np.empty(len(points), np.float32)
-        for block in blocks(len(points), len(points), max(BLOCK, 256 * len(points))):
+        for block in blocks(len(points), len(points), at_least=256):
             squared = self.euclidean.squared(points[block])
             self.farthest[block] = np.maximum(squared.max(1), 1e-30)
             # A crop is its own nearest neighbour, even among exact copies of it.

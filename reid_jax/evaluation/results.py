@@ -6,7 +6,7 @@ from typing import Any
 from reid_jax.evaluation import intervals
 from reid_jax.evaluation.matchers import Method
 from reid_jax.evaluation.protocols import Plan
-from reid_jax.evaluation.scoring import CURVE_RANKS, Compare, Tally, by_distances, by_matcher, tally
+from reid_jax.evaluation.scoring import CURVE, Compare, Tally, by_distances, by_matcher, tally
 from reid_jax.features import Crops, FeatureSet
 from reid_jax.progress import progress_bar
 
@@ -69,7 +69,7 @@ def row(tally: Tally, k: int, baselines: dict[str, Tally] | None = None) -> Row:
         "queries": round(tally.queries[:, k - 1].sum()),
         **{name: means[name] for name in HEADLINE},
         **intervals.estimates(tally, [k], baselines or {}),
-        "cmc": [means[f"rank{rank}"] for rank in range(1, CURVE_RANKS + 1)],
+        "cmc": [means[rank] for rank in CURVE],
     }
 
 

@@ -14,8 +14,8 @@ from reid_jax.features import Crops, Rows
 from reid_jax.labels import groups
 
 CURVE_RANKS = 50
-METRICS = (*(f"rank{r}" for r in range(1, CURVE_RANKS + 1)), "mAP", "mAP_trapezoid", "mINP")
-MEASURES = (*METRICS, "first_rank")
+CURVE = tuple(f"rank{rank}" for rank in range(1, CURVE_RANKS + 1))
+MEASURES = (*CURVE, "mAP", "mAP_trapezoid", "mINP", "first_rank")
 FUSED_BLOCK = 1 << 20  # Entries fused and ranked at once: few enough to stay in cache.
 
 # From query rows and gallery rows to the function that fuses those views.
@@ -93,26 +93,29 @@ def ranked_lists(
     camera = network.gallery_camera[probes.rows]
     find_matches = _match_finder(network.gallery_person[probes.rows], network.people)
     in_gallery = np.unique(network.gallery_camera)
+
+    def lists(index: np.ndarray, views: np.ndarray, fuse: Fuse) -> Lists:
+        sets = probes.views[index, : k[index[0]]]
+        matches = find_matches(network.query_person[sets[:, 0]])
+        searched = listed = None
+        if probes.trials:
+            cameras = probes.trials.searched(index)
+            searched, listed = cameras[:, in_gallery], cameras.take(camera, axis=1)
+        elif plan.exclude_same_camera:
+            listed = np.ones((len(index), len(camera)), bool)
+            own = (matches >= 0) & (camera[matches] == network.query_camera[sets])
+            listed[own.nonzero()[0], matches[own]] = False
+        if listed is not None:
+            matches[~np.take_along_axis(listed, matches, 1)] = -1
+        return Lists(fuse(np.searchsorted(views, sets), searched), matches, listed)
+
     for block in _person_blocks(network.query_person, probes.views, max(64, BLOCK // len(camera))):
         views = np.setdiff1d(probes.views[block], -1)
         fuse = compare(views, probes.rows)
         for size in np.unique(k[block]):
-            of_size = block[k[block] == size]
-            for part in blocks(len(of_size), len(camera), max(FUSED_BLOCK, 32 * len(camera))):
-                index = of_size[part]
-                sets = probes.views[index, :size]
-                matches = find_matches(network.query_person[sets[:, 0]])
-                searched = listed = None
-                if probes.trials:
-                    cameras = probes.trials[0][probes.trials[1][index]]
-                    searched, listed = cameras[:, in_gallery], cameras.take(camera, axis=1)
-                elif plan.exclude_same_camera:
-                    listed = np.ones((len(index), len(camera)), bool)
-                    own = (matches >= 0) & (camera[matches] == network.query_camera[sets])
-                    listed[own.nonzero()[0], matches[own]] = False
-                if listed is not None:
-                    matches[~np.take_along_axis(listed, matches, 1)] = -1
-                yield index, Lists(fuse(np.searchsorted(views, sets), searched), matches, listed)
+            alike = block[k[block] == size]
+            for part in blocks(len(alike), len(camera), FUSED_BLOCK, at_least=32):
+                yield alike[part], lists(alike[part], views, fuse)
 
 
 def _person_blocks(person: np.ndarray, views: np.ndarray, size: int) -> list[np.ndarray]:
@@ -141,7 +144,7 @@ def _alone(probes: Probes) -> tuple[Probes, Rows, Rows]:
     owner, step = np.nonzero(probes.views >= 0)
     view = probes.views[owner, step]
     if probes.trials:  # No two of a trial's probes share a view.
-        trials = probes.trials[0], probes.trials[1][owner]
+        trials = probes.trials._replace(of_probe=probes.trials.of_probe[owner])
         return dataclasses.replace(probes, views=view[:, None], trials=trials), owner, slice(None)
     distinct, source = np.unique(view, return_inverse=True)
     return dataclasses.replace(probes, views=distinct[:, None]), owner, source

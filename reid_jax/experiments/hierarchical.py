@@ -1,79 +1,62 @@
 """The second paper's experiments: the box alone, the colour cascade, and a learned shortlist."""
 
 from reid_jax.errors import UserError
-from reid_jax.evaluation import results
 from reid_jax.evaluation.results import Row
-from reid_jax.evaluation.scoring import Tally
 from reid_jax.experiments import published, siamese
-from reid_jax.experiments.cascade import Cascade, crop_recall_rows
+from reid_jax.experiments.cascade import Cascade
 from reid_jax.experiments.findings import Findings
 from reid_jax.experiments.pipeline import Pipeline
+from reid_jax.experiments.shortlists import crop_recall_rows
 from reid_jax.features import FeatureSet
 from reid_jax.report.protocol_sections import lines, row_table
 from reid_jax.report.sections import Line, Plot, Section, Table
 
 MAX_PRINTED_ANSWERS = 50
+SHORTLIST = ("clusters", "searched", "shortlist_recall")
+ACCURACY = ("method", *SHORTLIST, "shortlist_size", "rank1", "rank5", "ms_per_query")
+ANSWERS = ("probe", "shortlisted", "best first")
 
 
 def measure(pipeline: Pipeline) -> Findings:
     config = pipeline.config
     if config.data.features:
         raise UserError("The Siamese network needs images. Give data.root, not data.features.")
-    pipeline.plan("cmc")
-    cascade = Cascade(pipeline)
+    pipeline.plan("cmc")  # Refuse unusable data before anything trains.
+    cascade = Cascade(pipeline.dataset, config.cascade, config.seed)
     if features := _features(pipeline):
         cascade.add_features(features)
 
-    by_split = [siamese.box_alone(split) for split in pipeline.splits()]
-    alone = {
-        "protocol": "single_shot",
-        "method": "siamese",
-        **results.row(Tally.of_splits(by_split), 1),
-    }
-    alone["rank1_by_split"] = [round(each.means(1)["rank1"], 4) for each in by_split]
+    alone = siamese.single_shot_row(pipeline)
     pipeline.ledger.stages["siamese"] = siamese.siamese_stage(pipeline)
-    accuracy, answers = cascade.accuracy_rows(siamese.trained_siamese(pipeline))
-    recall, by_crop = cascade.recall_rows(), crop_recall_rows(pipeline, features)
+    accuracy, answers = cascade.rank(siamese.trained_siamese(pipeline))
+    by_subject = cascade.colour_recall_rows()
+    by_crop = crop_recall_rows(pipeline.dataset, features, config.seed)
     grid = siamese.grid(pipeline) if config.cascade.grid else []
 
-    shortlist = ["clusters", "searched", "shortlist_recall"]
     counts, errors = (values.tolist() for values in cascade.elbow)
-    title = f"{len(answers)} probes against {len(cascade.gallery.person)} subjects"
+    elbow = f"The elbow curve; K = {cascade.clusters[0]}"
+    sizes = f"{len(answers)} probes against {len(cascade.gallery.person)} subjects"
+    names = [[each["probe"], each["shortlisted"], ", ".join(each["ranked"])] for each in answers]
     sections: list[Section] = [
         row_table("The box alone, single shot", [alone], ["method", "rank1", "rank5", "rank10"]),
-        row_table(
-            f"The cascade, split by {config.cascade.split}: {title}",
-            accuracy,
-            ["method", *shortlist, "shortlist_size", "rank1", "rank5", "ms_per_query"],
-        ),
-        row_table("The colour shortlist, over every probe", recall, [*shortlist, "share"]),
+        row_table(f"The cascade, split by {config.cascade.split}: {sizes}", accuracy, ACCURACY),
+        row_table("The colour shortlist, over every probe", by_subject, [*SHORTLIST, "share"]),
         *published.beside_hierarchical(pipeline.dataset.layout, alone, accuracy),
-        Table(
-            "Ranked names",
-            ["probe", "shortlisted", "best first"],
-            [[a["probe"], a["shortlisted"], ", ".join(a["ranked"])] for a in answers],
-            detail=len(answers) > MAX_PRINTED_ANSWERS,
-        ),
-        Plot(
-            f"The elbow curve; K = {cascade.clusters}",
-            "clusters",
-            "error",
-            {"": Line(counts, errors)},
-        ),
+        Table("Ranked names", ANSWERS, names, detail=len(names) > MAX_PRINTED_ANSWERS),
+        Plot(elbow, "clusters", "error", {"": Line(counts, errors)}),
         Plot("CMC with and without clustering", "rank", "found (%)", _curves(accuracy)),
     ]
     if by_crop:
         title, curves = "Shortlists of single crops", lines(by_crop, "share", "shortlist_recall")
         sections += [
             Plot(title, "share of the gallery searched (%)", "recall (%)", curves, log_x=True),
-            row_table(title, by_crop, ["method", *shortlist, "share"], detail=True),
+            row_table(title, by_crop, ["method", *SHORTLIST, "share"], detail=True),
         ]
     if grid:
         sections.append(row_table("Five validation splits", grid, ["learning_rate", "l2", "rank1"]))
+    rows = [alone, *accuracy, *by_subject, *by_crop, *grid]
     extra = {"answers": answers, "elbow": {"clusters": counts, "error": errors}}
-    return Findings(
-        [alone, *accuracy, *recall, *by_crop, *grid], sections, cascade.plan.skipped, extra
-    )
+    return Findings(rows, sections, cascade.plan.skipped, extra)
 
 
 def _features(pipeline: Pipeline) -> FeatureSet | None:

@@ -79,7 +79,7 @@ class Pipeline:
 
     @functools.cached_property
     def labels(self) -> FeatureSet:
-        """What `features` will be, less the features: it needs no training, so faults show first."""
+        """`features` less the features. It needs no training, so faults can show first."""
         return self.features if self.config.data.features else self._as_evaluated(self._labels)
 
     @functools.cached_property

@@ -10,7 +10,7 @@ from reid_jax.data.feeds import Source
 from reid_jax.data.layouts import load_dataset
 from reid_jax.data.records import Records
 from reid_jax.data.subjects import asking_cameras
-from reid_jax.evaluation import intervals
+from reid_jax.evaluation import intervals, results
 from reid_jax.evaluation.network import Network
 from reid_jax.evaluation.protocols import single_shot
 from reid_jax.evaluation.results import Row
@@ -72,6 +72,16 @@ def box_alone(pipeline: Pipeline) -> Tally:
     siamese = trained_siamese(pipeline)
     maps = (siamese.encode(part.pixels(np.arange(len(part)), SIZE)) for part in (query, gallery))
     return tally(plan, by_distances((-siamese.similarity(*maps)).__getitem__))
+
+
+def single_shot_row(pipeline: Pipeline) -> Row:
+    by_split = [box_alone(split) for split in pipeline.splits()]
+    return {
+        "protocol": "single_shot",
+        "method": "siamese",
+        **results.row(Tally.of_splits(by_split), 1),
+        "rank1_by_split": [round(each.means(1)["rank1"], 4) for each in by_split],
+    }
 
 
 def grid(pipeline: Pipeline) -> list[Row]:

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import jinja2
-from matplotlib import rc_context, ticker
+from matplotlib import rc_context, rcParams, ticker
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
 from reid_jax.report.sections import Plot, Section
 
@@ -15,6 +16,7 @@ STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # A camera may be called "$5".
     "axes.spines.top": False,
     "axes.spines.right": False,
+    "axes.prop_cycle": cycler(linestyle=["-", "--"]) * rcParams["axes.prop_cycle"],
     "font.size": 9,
 }
 

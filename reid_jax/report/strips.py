@@ -30,8 +30,7 @@ def strips_as_views_are_added(
         views = probes.views[probe, : probes.k[probe]]
         rows = np.arange(len(gallery))[probes.rows]
         if probes.trials:
-            searched, trial = probes.trials
-            rows = rows[searched[trial[probe], plan.network.gallery_camera[rows]]]
+            rows = rows[probes.trials.searched(probe)[plan.network.gallery_camera[rows]]]
         if plan.exclude_same_camera:
             rows = rows[gallery.camera[rows] != query.camera[views[0]]]
         fuse = matcher.compare(query.anonymous()[views], rows)

@@ -109,7 +109,8 @@ function showSearch(next) {
   switchTo("search", focus);
 }
 
-const caption = (view) => [view.camera || "Uploaded", element("small", {}, clock(view.time))];
+const cameraName = (name) => /^\d+$/.test(name) ? `Camera ${name}` : name;
+const caption = (view) => [cameraName(view.camera) || "Uploaded", element("small", {}, clock(view.time))];
 
 function drawViews() {
   const [query, ...confirmed] = search.views.map((view) =>
@@ -129,7 +130,7 @@ function drawCameras() {
       ariaCurrent: name === search.camera,
       onclick: () => act({ kind: "look", camera: name, page: 1 }),
     },
-    /^\d+$/.test(name) ? `Camera ${name}` : name,
+    cameraName(name),
     element("small", {}, words[status.get(name)] ?? `${crops.toLocaleString()} crops`),
   )));
   const done = overview.cameras.every(({ name }) => status.has(name));
