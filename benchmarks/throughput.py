@@ -242,7 +242,9 @@ def main():
         for trunk in args.trunks:
             batch = args.batch or (16 if cpu and trunk == "resnet50" else 64)
             sizes = {"batch": batch, "steps": args.steps or (10 if cpu else 200)}
-            sizes["embed"] = args.embed or (16 * batch if cpu else 32_768)
+            sizes["embed"] = args.embed or (
+                (1024 if trunk == "resnet18" else 256) if cpu else 32_768
+            )
             flags = [
                 f"--{key}={value}"
                 for key, value in {**sizes, "trunk": trunk, "folder": folder}.items()

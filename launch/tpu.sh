@@ -3,7 +3,7 @@
 # experiment. It has not yet run on a TPU. After a preemption, run it again to resume.
 #
 #   launch/tpu.sh --tpu NAME --zone ZONE --config=configs/fsp.py:strong \
-#     --config.data.root=gs://BUCKET/market --workdir=gs://BUCKET/runs/strong
+#     --config.data.root=gs://BUCKET/prepared --workdir=gs://BUCKET/runs/strong
 #
 #   --tpu NAME      an existing TPU VM
 #   --zone ZONE

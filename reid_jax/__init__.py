@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from reid_jax.retrieval.run import Run
     from reid_jax.retrieval.search import Search
 
+__version__ = "0.1.0"
 __all__ = ["Crops", "FeatureSet", "Gallery", "Run", "Search", "UserError", "score"]
 
 _MODULES = {

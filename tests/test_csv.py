@@ -47,6 +47,7 @@ def test_a_spreadsheets_file_equals_the_clean_one(tmp_path, saved):
     ("old", "new", "message"),
     [
         ("camera,", "cam,", "no column for: camera"),
+        ("train,1.5", 'train,"1.5', "a quote that opens above"),
         ("time", "person", "person twice"),
         ("007,door", "007,", "line 3: no camera"),
         ("query", "test", "line 3: the split is 'test'"),

@@ -28,7 +28,9 @@ def variables():
 @pytest.fixture(scope="module")
 def gru(variables):
     scaling = {"centre": np.zeros(16), "scale": np.array(1.0)}
-    return Gru(StoredModel("fusion", {"width": 8}, {**variables, "input": scaling}))
+    return Gru(
+        StoredModel("fusion", {"width": 8, "unit_length": False}, {**variables, "input": scaling})
+    )
 
 
 def equation_7(params, views):

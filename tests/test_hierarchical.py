@@ -59,6 +59,22 @@ def test_the_cascade_is_bounded_by_its_shortlist_and_equals_the_box_without_one(
     assert {row["shortlist_recall"] for row in rows if row.get("share") == 100} == {100}
 
 
+def test_more_training_data_may_not_repeat_the_test(people, tmp_path):
+    flags = [f"--config.siamese.also_train_on={people}", "--config.cascade.backbone="]
+    assert "repeats images" in refusal("run", "hierarchical", *BOX, *flags, "--workdir", tmp_path)
+
+
+def test_the_grid_validates_on_training_people(trained, monkeypatch):
+    monkeypatch.setattr("reid_jax.experiments.siamese.GRID", [(0.002, 0.01)])
+    monkeypatch.setattr("reid_jax.experiments.siamese.GRID_SPLITS", 2)
+    flags = [f"--config.data.root={trained}/pedestrians-45", "--config.cascade.backbone="]
+    flags += ["--config.siamese.steps=5", "--config.cascade.grid", "--workdir", trained / "grid"]
+    cli("run", "hierarchical:demo", *BOX, *flags)
+    results = results_of(trained / "grid", "hierarchical")
+    assert results["meta"]["steps_trained"] == 3 * 5 and results["rows"][-1]["l2"] == 0.01
+    assert "Scoring 10 of the training people, not the test." in results["meta"]["notes"]
+
+
 def test_the_frames_split_and_more_training_data(people, tmp_path):
     flags = [
         "--config.cascade.split=frames",

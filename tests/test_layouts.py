@@ -47,6 +47,12 @@ def test_market_as_distributed_from_its_root_or_parent(market_root):
     assert "0000" not in dataset.split_anew(0).records.person
 
 
+def test_a_run_refuses_one_file_in_both_training_and_test(market_root, tmp_path):
+    touch(market_root / "query", "0002_c1s1_000100_00.jpg")
+    flags = [f"--config.data.root={market_root}", "--workdir", tmp_path / "run"]
+    assert "000100_00.jpg in both training and test" in refusal("run", "cmc:demo", *flags)
+
+
 def test_a_stray_image_or_missing_folder_is_named(market_root):
     touch(market_root / "query", "holiday.jpg")
     assert "holiday.jpg is not named like" in refusal("inspect", market_root)

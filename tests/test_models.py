@@ -45,10 +45,12 @@ def test_cpu_convolutions_and_their_gradients_equal_xlas(shape, size, stride, pa
     kernel = (rng.normal(size=(size, size, shape[-1], 6)) / size / 4).astype("f4")
 
     def compute():
-        convolve = convolution.convolve.__wrapped__
-        return jax.jit(lambda *a: with_gradients(lambda *b: convolve(*b, stride, padding), *a))(
-            x, kernel
-        )
+        def convolve(x, kernel):
+            return convolution.Conv(6, size, stride, padding).apply(
+                {"params": {"kernel": kernel}}, x
+            )
+
+        return jax.jit(lambda *inputs: with_gradients(convolve, *inputs))(x, kernel)
 
     ours = compute()
     monkeypatch.setattr(devices, "on_cpu", lambda: False)

@@ -75,6 +75,7 @@ def test_a_finished_run_is_evaluated_on_other_data(run, people, tmp_path):
     cli("run", "cmc", *flags, *more, "--workdir", tmp_path)
     (row,) = results_of(tmp_path, "cmc")["rows"]
     assert row["protocol"] == "single_shot" and len(set(row["rank1_by_split"])) == 2
+    assert {"gru", "home_features"} < set(Run.load(tmp_path).stages)
     assert stages(tmp_path) == ["features"] * 2 and len(list(tmp_path.glob("splits/*.csv"))) == 2
 
 
@@ -88,6 +89,15 @@ def test_the_features_recipe_needs_no_tensorflow(feature_file, tmp_path):
     assert python(code, "run", "fsp:features", *FEATURES, *flags, cwd=tmp_path).endswith("False\n")
     assert results_of(tmp_path / "runs/features")["rows"][-1]["mAP"] > 50
     assert list(tmp_path.glob("runs/features/tensorboard/*/plugins/profile/*/*"))
+
+
+def test_a_gru_remembers_that_its_features_were_normalised(feature_file, tmp_path):
+    flags = ["run", "fsp:features", f"--config.data.features={feature_file}", *FEATURES]
+    flags += ["--config.eval.methods=gru", "--workdir", tmp_path]
+    cli(*flags, "--config.data.normalize")
+    trained = results_of(tmp_path)["rows"]
+    cli(*flags, f"--config.model={tmp_path}")
+    assert [row["mAP"] for row in results_of(tmp_path)["rows"]] == [row["mAP"] for row in trained]
 
 
 def test_every_study_gives_rows_over_its_seeds(feature_file, tmp_path):
@@ -142,6 +152,7 @@ def test_names_stay_text_in_the_report(tmp_path):
     [
         (["fsp", "--config.data.root=x"], "needs a recipe.*small, paper"),
         (["fsp:small"], "needs --config.data.root"),
+        (["cmc:features", "--config.data.features=x", "--config.data.validation=9"], "to images"),
         (["fsp:huge"], "Unknown recipe"),
         (["fsp:features"], "go together"),
         (["nothing.py"], "no config file"),

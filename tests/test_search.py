@@ -226,7 +226,15 @@ def test_held_out_people_in_the_gallery_do_not_calibrate_it(run):
     held_out = own.training(held_out=True)
     present = np.isin(held_out.person, np.unique(held_out.person)[:2])
     gallery = model.gallery(FeatureSet({"gallery": held_out[present][::5]}, model=own.model))
-    assert set(gallery.held_out.person) == set(held_out.person[~present])
+    assert set(gallery.held_out.person) == set(held_out.person[~present]) and gallery.borrowed
+
+
+def test_a_files_own_unseen_people_calibrate_it(run, people, tmp_path):
+    cli("embed", people, "--model", run, "--out", tmp_path / "f.npz")
+    gallery, own = Run.load(run).gallery(tmp_path / "f.npz"), Run.load(run).gallery()
+    assert set(gallery.held_out.person) == set(own.held_out.person) and not gallery.borrowed
+    cli("embed", people, "--model", run, "--out", tmp_path / "f.npz", "--as-gallery")
+    assert list(FeatureSet.load(tmp_path / "f.npz").splits) == ["gallery"]
 
 
 @pytest.mark.parametrize("verb", [["search", "crop.jpg"], ["serve"]])

@@ -9,6 +9,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_images(parser)
     options.add_model(parser)
     parser.add_argument("--out", required=True, metavar="FEATURES", help="an .npz file")
+    parser.add_argument("--as-gallery", action="store_true", help="make every crop searchable")
     choices = ("float32", "bfloat16")
     parser.add_argument("--precision", choices=choices, default="float32", help="default: float32")
 
@@ -23,5 +24,9 @@ def execute(args: argparse.Namespace) -> None:
     devices.cache_compiled_code()
     embedder = Embedder(Run.load(args.model).backbone, args.precision)
     dataset = load_dataset(args.root, allow_unlabelled=True).checked(args.skip_bad_images)
-    embedder.embed_dataset(dataset).save(args.out)
-    print(*dataset.notes, f"Wrote the features of {len(dataset):,} images to {args.out}", sep="\n")
+    features = embedder.embed_dataset(dataset.as_gallery() if args.as_gallery else dataset)
+    features.save(args.out)
+    counts = ", ".join(f"{len(crops):,} {split}" for split, crops in features.splits.items())
+    print(*dataset.notes, f"Wrote the features of {counts} images to {args.out}", sep="\n")
+    if len(features.splits) > 1:
+        print("A search looks in the gallery alone. To search every crop, add --as-gallery.")

@@ -6,6 +6,13 @@ import json
 from reid_jax.commands import options
 
 COLUMNS = ("rank", "person", "camera", "path", "distance", "match")
+WORDS: dict[object, str] = {None: "", True: "yes", False: "no"}
+VERDICTS = {
+    None: 'There are too few held-out strangers to calibrate "no match".',
+    True: "A match is a lead, not an identification.",
+    False: "No match: nothing is near enough to stand out from strangers.",
+}
+BORROWED = "\nThe threshold comes from the training data. Other cameras give more false matches."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,7 +36,8 @@ def execute(args: argparse.Namespace) -> None:
     devices.cache_compiled_code()
     run = Run.load(args.model)
     features = run.features(args.gallery)
-    search = run.search(args.images, run.gallery(features, args.false_match_rate), args.method)
+    gallery = run.gallery(features, args.false_match_rate)
+    search = run.search(args.images, gallery, args.method)
     hits = search.rank(args.camera, args.top)
     if args.strip:
         folder = image_folder(features, args.root)
@@ -37,24 +45,26 @@ def execute(args: argparse.Namespace) -> None:
         strip = picture_strip([Folder("").open(path) for path in args.images], found)
         files.write(args.strip, images.encode(strip, "PNG"))
 
+    threshold = search.threshold(args.camera)
+    calibration = (
+        None if threshold is None else "training data" if gallery.borrowed else "this data"
+    )
     rows = [
-        [getattr(hit._replace(distance=round(hit.distance, 4)), c) for c in COLUMNS] for hit in hits
+        [hit.rank, hit.person, hit.camera, hit.path, round(hit.distance, 4), hit.match]
+        for hit in hits
     ]
     if args.format == "json":
-        answer: dict[str, object] = {
+        answer = {
             "method": search.method,
-            "threshold": search.threshold(args.camera),
+            "match": hits[0].match,
+            "threshold": threshold,
+            "calibrated_on": calibration,
+            "hits": [dict(zip(COLUMNS, row)) for row in rows],
         }
-        answer |= {"match": hits[0].match, "hits": [dict(zip(COLUMNS, row)) for row in rows]}
         print(json.dumps(answer, indent=1, ensure_ascii=False))
     elif args.format == "csv":
         print(files.csv_text([COLUMNS, *rows]), end="")
     else:
-        words = {None: "", True: "yes", False: "no"}
-        body = [[*(cell or "" for cell in row[:4]), f"{row[4]:.4f}", words[row[5]]] for row in rows]
-        verdict = {
-            None: 'There are too few held-out strangers to calibrate "no match".',
-            True: "A match is a lead, not an identification.",
-            False: f"No match, at a false-match rate of {args.false_match_rate:g}.",
-        }
-        print(Table(f"Nearest crops, by {search.method}", COLUMNS, body, verdict[hits[0].match]))
+        body = [[*(cell or "" for cell in row[:4]), f"{row[4]:.4f}", WORDS[row[5]]] for row in rows]
+        verdict = VERDICTS[hits[0].match] + BORROWED * (calibration == "training data")
+        print(Table(f"Nearest crops, by {search.method}", COLUMNS, body, verdict))

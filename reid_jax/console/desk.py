@@ -64,6 +64,7 @@ class Desk:
             "methods": self.gallery.methods,
             "queries": len(self.crops["query"]),
             "recent": [dict(row) for row in self.log.latest(RECENT_SEARCHES)],
+            "borrowed_threshold": self.gallery.borrowed,
             "study": self.study,
             "version": self.version,
         }

@@ -62,6 +62,10 @@ class Dataset:
     def split(self, name: str) -> Self:
         return self[self.records.split == name]
 
+    def as_gallery(self) -> Self:
+        records = dataclasses.replace(self.records, split=np.full(len(self), "gallery"))
+        return dataclasses.replace(self, records=records)
+
     def noting(self, message: str) -> Self:
         return dataclasses.replace(self, notes=(*self.notes, message))
 
@@ -108,10 +112,13 @@ class Dataset:
         """Decode every image, and return what is wrong with each: mostly nothing."""
         return _in_threads(self.folder.fault, self.records.path.tolist())
 
+    def checksums(self) -> list[str]:
+        return _in_threads(self.folder.checksum, self.records.path.tolist())
+
     def fingerprint(self) -> str:
         """Hash the records and the bytes of their images. Moving the folder changes nothing."""
         try:
-            checksums = [self.folder.checksum(path) for path in self.records.path.tolist()]
+            checksums = self.checksums()
         except UserError:
             self.checked(skip_bad_images=False)  # It names every bad image, not only the first.
             raise

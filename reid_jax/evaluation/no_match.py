@@ -45,18 +45,18 @@ class Strangers:
         return float(np.quantile(nearest[~np.isnan(nearest)], false_match_rate))
 
 
-def not_in(gallery: Crops, held_out: Crops | None) -> Crops | None:
-    """Drop the people who are no strangers, because one of their crops is in the gallery too."""
-    if held_out is None:
+def not_in(known: Crops, people: Crops | None) -> Crops | None:
+    """Drop the people who are no strangers, because one of their crops is among the known."""
+    if people is None:
         return None
     # Rounded, as two embeddings of one crop may differ in their last digits.
     own, theirs = (
         np.rint(1000 * unit_length(crops.features[:, :8])).astype(np.int16, order="C")
-        for crops in (held_out, gallery)
+        for crops in (people, known)
     )
     own, theirs = (keys.view(f"V{keys[0].nbytes}").ravel() for keys in (own, theirs))
-    strangers = ~np.isin(held_out.people, held_out.people[np.isin(own, theirs)])
-    return held_out[strangers] if strangers.any() else None
+    strangers = ~np.isin(people.people, people.people[np.isin(own, theirs)])
+    return people[strangers] if strangers.any() else None
 
 
 def _walks(crops: Crops, rng: np.random.Generator) -> list[np.ndarray]:

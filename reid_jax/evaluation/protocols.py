@@ -77,7 +77,7 @@ class Plan:
 
 def cmc(network: Network, rules: Rules, seed: int = 0) -> Plan:
     """Each query image searches the whole gallery."""
-    rows = _findable(network, rules.exclude_same_camera)
+    rows = _single_queries(network, rules)
     probes = Probes("all", slice(None), rows[:, None], np.ones(len(rows)))
     skipped = len(network.query_person) - len(rows)
     return Plan("cmc", network, [probes], skipped, rules.exclude_same_camera)
@@ -85,17 +85,15 @@ def cmc(network: Network, rules: Rules, seed: int = 0) -> Plan:
 
 def single_shot(network: Network, rules: Rules, seed: int = 0) -> Plan:
     """As for CUHK03: the gallery is one random crop of each person, from other cameras."""
-    findable = _findable(network, rules.exclude_same_camera)
+    findable = _single_queries(network, rules)
     rng = np.random.default_rng(seed)
     probes = []
     for camera in np.unique(network.query_camera[findable]):
         views = findable[network.query_camera[findable] == camera, None]
-        open_rows = np.flatnonzero(
-            (network.gallery_camera != camera) | (not rules.exclude_same_camera)
-        )
+        closed = (network.gallery_camera == camera) & rules.exclude_same_camera
         weight = np.full(len(views), 1 / SINGLE_SHOT_DRAWS)
         for _ in range(SINGLE_SHOT_DRAWS):
-            rows = rng.permutation(open_rows)
+            rows = rng.permutation(np.flatnonzero(~closed))
             first = np.unique(network.gallery_identity[rows], return_index=True)[1]
             probes.append(Probes(network.cameras[camera], np.sort(rows[first]), views, weight))
     return Plan("single_shot", network, probes, len(network.query_person) - len(findable))
@@ -137,10 +135,8 @@ def fsp(network: Network, rules: Rules, seed: int = 0) -> Plan:
     trials: dict[tuple[Cameras, Cameras], list[Cameras]] = collections.defaultdict(list)
     total = widest = 0
     for views, in_gallery in sightings:
-        possible = (
-            np.flatnonzero(usable).tolist() if rules.any_gallery_camera else sorted(in_gallery)
-        )
-        for gallery in combinations(possible, rules.gallery_cameras):
+        possible = np.flatnonzero(usable).tolist() if rules.any_gallery_camera else in_gallery
+        for gallery in combinations(sorted(possible), rules.gallery_cameras):
             if in_gallery.isdisjoint(gallery):
                 continue
             spare = [camera for camera in views if camera not in gallery]
@@ -175,6 +171,12 @@ PROTOCOLS: dict[str, Callable[[Network, Rules, int], Plan]] = {
     "vsp": vsp,
     "single_shot": single_shot,
 }
+
+
+def _single_queries(network: Network, rules: Rules) -> np.ndarray:
+    if rules.more_views:
+        raise Unsupported("more_views would change CMC's queries. Use it with FSP or VSP alone.")
+    return _findable(network, rules.exclude_same_camera)
 
 
 def _findable(network: Network, exclude_same_camera: bool) -> np.ndarray:

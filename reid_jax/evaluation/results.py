@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from reid_jax.errors import UserError
 from reid_jax.evaluation import intervals
 from reid_jax.evaluation.matchers import Method
 from reid_jax.evaluation.protocols import Plan
@@ -25,6 +26,10 @@ def evaluate(
     """Run each plan with each method. `rerank` applies to `single` under one-view protocols."""
     query, gallery = features["query"], features["gallery"].anonymous()
     train = features.training(held_out=False)
+    if rerank and not {"single", *SAME_AS_SINGLE} & set(methods):
+        raise UserError(
+            "Re-ranking applies to the method `single`. Add it, or leave re-ranking out."
+        )
     tallies: Tallies = {plan.protocol: {} for plan in plans}
     with progress_bar("scoring", len(methods), "method") as bar:
         for name, method in methods.items():  # One method's gallery in memory at a time.

@@ -40,6 +40,8 @@ def score(
         )
     if rerank and protocols and not set(protocols) & set(results.ONE_VIEW_PROTOCOLS):
         raise UserError("Re-ranking applies to the cmc protocol. Add it, or leave re-ranking out.")
+    if seed < 0:
+        raise UserError(f"The seed is {seed}; it must be 0 or more.")
     settings = Rules(**rules)
     data = (
         FeatureSet.from_arrays(features)

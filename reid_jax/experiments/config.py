@@ -87,6 +87,13 @@ class Config:
         data, recipe = self.data, self.recipe
         if data.root and data.features:
             raise UserError("Give data.root or data.features, not both.")
+        for_images = ("test_people", "resplit", "validation", "skip_bad_images")
+        if data.features and (ignored := [name for name in for_images if getattr(data, name)]):
+            raise UserError(
+                f"data.{ignored[0]} applies to images, not a feature file. Leave it out."
+            )
+        if data.normalize and not data.features:
+            raise UserError("data.normalize applies to a feature file. Set backbone.unit_length.")
         if (data.root or data.features) and not (recipe or self.model):
             raise UserError(
                 "Your own data needs a recipe after the colon, as in "

@@ -2,13 +2,14 @@
 
 import dataclasses
 import math
+import os
 
 from reid_jax import devices, files
 from reid_jax.data import pedestrians
 from reid_jax.data.dataset import Dataset
 from reid_jax.data.feeds import FEEDS
 from reid_jax.data.layouts import load_dataset, table
-from reid_jax.errors import UserError, check_choice, check_range
+from reid_jax.errors import UserError, check_choice, check_range, listed
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +41,7 @@ def open_dataset(data: DataSettings, workdir: files.Path) -> Dataset:
     dataset = load_dataset(root, seed=data.split_seed, test_people=data.test_people)
     if not data.root:
         dataset = dataset.noting("The data is generated pedestrians, not real people.")
+    _refuse_copied_images(dataset)
     if data.resplit and not dataset.seeded_split:
         dataset = dataset.split_anew(data.split_seed, data.test_people)
     if data.validation:
@@ -62,3 +64,15 @@ def _generate(data: DataSettings, workdir: files.Path) -> files.Path:
         pedestrians.generate(folder, data.generated_people, similar_clothes=data.similar_clothes)
     devices.wait_for_hosts()
     return folder
+
+
+def _refuse_copied_images(dataset: Dataset) -> None:
+    """Folder layouts may number training and test people alike, but not share their files too."""
+    names: dict[bool, set[tuple[str, str]]] = {False: set(), True: set()}
+    for row in dataset.records.rows():
+        names[row.split == "train"].add((row.person, os.path.basename(row.path)))
+    if both := sorted(name for _, name in names[False] & names[True]):
+        raise UserError(
+            f"{dataset.folder.root} has {listed(both)} in both training and test, which would "
+            "inflate the scores. Keep each person on one side."
+        )

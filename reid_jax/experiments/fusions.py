@@ -30,7 +30,6 @@ class Fusions:
         check_usable(names, *data)
         learned = [name for name in names if name in GRUS]
         if model:
-            self.pipeline.ledger.stages |= {name: model.stage(name) for name in learned}
             grus = {name: model.gru(name) for name in learned}
         else:
             grus = dict(zip(learned, self.grus([self.member(name) for name in learned])))
@@ -64,8 +63,9 @@ class Fusions:
         stages = [self._stage(member) for member in team]
         sweep = Stage(self.pipeline.workdir, "sweep", {"members": [each.name for each in stages]})
         trained = task.trained(self.pipeline.fit(task, sweep if len(team) > 1 else stages[0]))
+        card = {"width": task.settings.width, "unit_length": self.config.data.normalize}
         for stage, variables in zip(stages, trained):
-            stage.finish(StoredModel("fusion", {"width": task.settings.width}, variables).save)
+            stage.finish(StoredModel("fusion", card, variables).save)
         if len(team) > 1:
             sweep.finish()
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from reid_jax.errors import UserError
 from reid_jax.evaluation import intervals
 from reid_jax.evaluation.methods import COMPARED
 from reid_jax.evaluation.results import Row
@@ -20,6 +21,8 @@ Scans = dict[str, np.ndarray]  # A column for each field of Scan, and `person`.
 
 def measure(pipeline: Pipeline) -> Findings:
     config, plan = pipeline.config, pipeline.plan("cmc")
+    if not plan.exclude_same_camera:
+        raise UserError("The operator searches only other cameras. Leave exclude_same_camera on.")
     methods = Fusions(pipeline).methods(("single", "last_view", *COMPARED[1:]))
     features, network, queries = pipeline.features, plan.network, plan.probes[0].views[:, 0]
     if config.operator.queries:

@@ -47,6 +47,11 @@ class Pipeline:
         self.config, self.workdir, self.eval_only = config, workdir, eval_only
         self.ledger = ledger or Ledger()
         self.model = Run.load(config.model) if config.model else None
+        if self.model:  # The new manifest stays as useful as the one that it builds on.
+            stages = dict(self.model.stages)
+            if "features" in stages:
+                stages.setdefault("home_features", stages.pop("features"))
+            self.ledger.stages = stages | self.ledger.stages
 
     def changed(self, **sections: Any) -> "Pipeline":
         """Return a pipeline with other settings, in the same workdir and on the same ledger."""
@@ -102,7 +107,9 @@ class Pipeline:
         """The data set through the backbone, row for row."""
         folder = self.model.stage("backbone") if self.model else self._backbone().folder
         self.ledger.stages["backbone"] = folder
-        embedder = Embedder(Run({"backbone": folder}).backbone, self.config.train.precision)
+        # Unless told otherwise, in float32 as `search` is, so that one crop gives one vector.
+        precision = self.config.train.precision.replace("auto", "float32")
+        embedder = Embedder(Run({"backbone": folder}).backbone, precision)
         inputs = {
             "backbone": embedder.fingerprint,
             "precision": self.config.train.precision,
@@ -162,7 +169,8 @@ class Pipeline:
             "data": train.fingerprint(),
         }
         if is_weight_file(settings.weights):
-            inputs["weights"] = files.digest(files.read(settings.weights))
+            content = files.digest(files.read(files.absolute(settings.weights)))
+            inputs["settings"] = dataclasses.asdict(dataclasses.replace(settings, weights=content))
         elif not settings.weights and config.recipe not in ("", "demo"):
             self.ledger.note("No backbone.weights were given, so the backbone trains from scratch.")
         stage = Stage(self.workdir, "backbone", inputs)

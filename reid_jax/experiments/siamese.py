@@ -10,6 +10,7 @@ from reid_jax.data.feeds import Source
 from reid_jax.data.layouts import load_dataset
 from reid_jax.data.records import Records
 from reid_jax.data.subjects import asking_cameras
+from reid_jax.errors import UserError
 from reid_jax.evaluation import intervals, results
 from reid_jax.evaluation.network import Network
 from reid_jax.evaluation.protocols import single_shot
@@ -35,6 +36,8 @@ def siamese_stage(pipeline: Pipeline) -> files.Path:
         return pipeline.model.stage("siamese")
     config = pipeline.config
     others = [load_dataset(root).split("train") for root in config.siamese.also_train_on]
+    if others and set(pipeline.dataset.checksums()) & {c for d in others for c in d.checksums()}:
+        raise UserError("siamese.also_train_on repeats images of data.root. List only other data.")
     datasets = [pipeline.dataset.split("train"), *others]
     settings = dataclasses.replace(config.siamese, also_train_on=())  # Content counts, not paths.
     asking = asking_cameras(pipeline.dataset.records) if settings.directed else []

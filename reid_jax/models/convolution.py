@@ -6,7 +6,7 @@ times slower on narrow maps or inside loops, so there the same sums become matri
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import flax.linen as nn
@@ -16,6 +16,8 @@ import numpy as np
 from jax import Array, lax
 
 from reid_jax import devices
+
+PREPARED = "prepared"  # The collection of transformed kernels.
 
 # Winograd's F(4, 3) and F(2, 3), from Lavin and Gray (arXiv:1509.09308), by outputs per tile:
 # the transforms of the input, of the kernel and of their product.
@@ -61,24 +63,22 @@ class Conv(nn.Module):
         shape = (self.size, self.size, x.shape[-1], self.features)
         kernel = self.param("kernel", nn.initializers.he_normal(), shape).astype(x.dtype)
         padding = self.size // 2 if self.padding is None else self.padding
-        y = convolve(x, kernel, self.stride, padding)
+        if _suits_winograd(x, kernel, self.stride, padding):
+            y = _winograd(x, self._kept(lambda: _winograd_kernel(kernel, _tiles(x))))
+        else:
+            y = _direct(x, kernel, self.stride, padding)
         if self.use_bias:
             y += self.param("bias", nn.initializers.zeros, (self.features,)).astype(x.dtype)
         return y
 
-
-@functools.partial(jax.jit, static_argnums=(2, 3))  # Layers of one shape are traced once.
-def convolve(x: Array, kernel: Array, stride: int, padding: int) -> Array:
-    if not devices.on_cpu():
-        layout = ("NHWC", "HWIO", "NHWC")
-        return lax.conv_general_dilated(
-            x, kernel, (stride, stride), [(padding, padding)] * 2, dimension_numbers=layout
-        )
-    even = x.shape[1] % 2 == x.shape[2] % 2 == 0
-    # Winograd's transforms amplify rounding, which only float32 can bear.
-    if (len(kernel), stride, padding) == (3, 1, 1) and even and x.dtype == jnp.float32:
-        return _winograd(x, kernel)
-    return _by_patches(x, kernel, stride, padding)
+    def _kept(self, compute: Callable[[], Array]) -> Array:
+        """With fixed weights, a caller can collect PREPARED once and pass it to later calls."""
+        if self.has_variable(PREPARED, "kernel"):
+            return self.get_variable(PREPARED, "kernel")
+        value = compute()
+        if self.is_mutable_collection(PREPARED) and not self.is_initializing():
+            self.put_variable(PREPARED, "kernel", value)
+        return value
 
 
 def max_pool(x: Array, size: int, padding: int = 0) -> Array:
@@ -90,6 +90,14 @@ def max_pool(x: Array, size: int, padding: int = 0) -> Array:
     return x
 
 
+def _direct(x: Array, kernel: Array, stride: int, padding: int) -> Array:
+    if devices.on_cpu():
+        return _by_patches(x, kernel, stride, padding)
+    strides, pads, layout = (stride, stride), [(padding, padding)] * 2, ("NHWC", "HWIO", "NHWC")
+    return lax.conv_general_dilated(x, kernel, strides, pads, dimension_numbers=layout)
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3))  # Layers of one shape are traced once.
 def _by_patches(x: Array, kernel: Array, stride: int, padding: int) -> Array:
     """Lay each window out as a row, and multiply by the kernel."""
     size, _, channels, features = kernel.shape
@@ -106,15 +114,28 @@ def _by_patches(x: Array, kernel: Array, stride: int, padding: int) -> Array:
     return product.reshape(*x.shape[:2], columns, features)
 
 
+def _suits_winograd(x: Array, kernel: Array, stride: int, padding: int) -> bool:
+    fits = (len(kernel), stride, padding) == (3, 1, 1) and x.shape[1] % 2 == x.shape[2] % 2 == 0
+    # Its transforms amplify rounding, which only float32 can bear.
+    return devices.on_cpu() and fits and x.dtype == jnp.float32
+
+
+def _tiles(x: Array) -> tuple[int, ...]:
+    return tuple(2 if side % 4 else 4 for side in x.shape[1:3])
+
+
+def _winograd_kernel(kernel: Array, tiles: tuple[int, ...]) -> Array:
+    transform = np.kron(*(np.array(WINOGRAD[tile][1]) for tile in tiles))
+    return jnp.matmul(transform, kernel.reshape(9, -1)).reshape(-1, *kernel.shape[2:])
+
+
+@jax.jit
 def _winograd(x: Array, kernel: Array) -> Array:
     """Convolve by 3x3 in tiles, with a quarter of the multiplications for tiles of 4x4."""
-    tall, wide = (2 if side % 4 else 4 for side in x.shape[1:3])
+    tall, wide = _tiles(x)
     tiles = _to_tiles(_to_tiles(x, -2, wide), -3, tall)  # [tall + 2, wide + 2, batch, ...]
-    transform = np.kron(np.array(WINOGRAD[tall][1]), np.array(WINOGRAD[wide][1]))
-    points, channels = len(transform), x.shape[-1]
-    kernel = jnp.matmul(transform, kernel.reshape(9, -1)).reshape(points, channels, -1)
-    product = _matmul(tiles.reshape(points, -1, channels), kernel).reshape(*tiles.shape[:-1], -1)
-    return _from_tiles(_from_tiles(product, -3, tall), -2, wide)
+    product = _matmul(tiles.reshape(len(kernel), -1, x.shape[-1]), kernel)
+    return _from_tiles(_from_tiles(product.reshape(*tiles.shape[:-1], -1), -3, tall), -2, wide)
 
 
 def _to_tiles(x: Array, axis: int, tile: int) -> Array:

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import os
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -18,6 +19,7 @@ from reid_jax.data.dataset import Dataset, Folder
 from reid_jax.errors import UserError
 from reid_jax.features import SPLITS, FeatureSet
 from reid_jax.models.backbone import Architecture, Backbone
+from reid_jax.models.convolution import PREPARED
 from reid_jax.progress import progress_bar
 from reid_jax.settings import build
 from reid_jax.workdir.model_files import StoredModel
@@ -70,25 +72,45 @@ class Embedder:
         """Embed rows 0 to `count`, which `read` turns into uint8 pixels at the stored size."""
         if not count:
             raise UserError("There is nothing to embed. Give at least one image.")
-        # A query should not pay for a full batch, so there are two shapes to compile and no more.
-        per_device = 1 if count <= BATCHES_PER_CALL else 16 if devices.on_cpu() else 256
-        batch = per_device * jax.device_count()
+        batch = self._batch_per_device(count) * jax.device_count()
         grid = np.arange(BATCHES_PER_CALL * batch).reshape(BATCHES_PER_CALL, batch)
-        features: list[Any] = []
-        with progress_bar("embedding", count, "image") as bar:
-            for start in range(0, count, grid.size):
-                rows = devices.host_share(start + grid)
-                real = rows < count
-                pixels = np.zeros((*rows.shape, *self.architecture.stored_size, 3), np.uint8)
-                if real.any():
-                    pixels[real] = read(rows[real])
-                size = min(grid.size, count - start)
-                batches = np.int32(-(-size // batch))
-                running = self._compiled(self._variables, devices.shard(pixels), batches)
-                # Wait only for the call before, so that decoding overlaps with this one.
-                features[-1:] = [*map(np.asarray, features[-1:]), running]
-                bar.update(size)
-            return np.concatenate(features).reshape(-1, running.shape[-1])[:count]
+        variables = self._variables
+
+        def decoded(start: int) -> Array:
+            rows = devices.host_share(start + grid)
+            pixels = np.zeros((*rows.shape, *self.architecture.stored_size, 3), np.uint8)
+            if (real := rows < count).any():
+                pixels[real] = read(rows[real])
+            return devices.shard(pixels)
+
+        def embedded(start: int) -> np.ndarray:
+            size = min(grid.size, count - start)
+            features = self._compiled(variables, decoded(start), np.int32(-(-size // batch)))
+            return np.asarray(features).reshape(grid.size, -1)[:size]
+
+        starts = range(0, count, grid.size)
+        # With two calls in flight, one decodes or fills idle cores while the other computes.
+        # Several devices must all meet the calls in one order, so they get one at a time.
+        pool = ThreadPoolExecutor(2 if jax.device_count() == 1 else 1)
+        try:
+            with progress_bar("embedding", count, "image") as bar:
+                parts = []
+                for part in pool.map(embedded, starts):
+                    parts.append(part)
+                    bar.update(len(part))
+        finally:
+            pool.shutdown(cancel_futures=True)
+        return np.concatenate(parts)
+
+    def _batch_per_device(self, count: int) -> int:
+        if count <= BATCHES_PER_CALL:  # A query should not pay for a full batch.
+            return 1
+        # On a CPU, as many as keep a layer's maps in the cache.
+        return (
+            int(np.clip(2**18 // np.prod(self.architecture.size), 4, 32))
+            if devices.on_cpu()
+            else 256
+        )
 
     def apply(self, variables: Any, pixels: Array) -> Array:
         # By default, accelerators round float32 products to fewer bits.
@@ -102,7 +124,9 @@ class Embedder:
         return devices.replicate(self.stored.variables)
 
     def _embed_batches(self, variables: Any, pixels: Array, batches: Array) -> Array:
-        embed = jax.jit(self.apply)
+        # Only the kernels' transforms survive from this call, and so they stay out of the loop.
+        _, prepared = self.model.apply(variables, pixels[0], method="embed", mutable=PREPARED)
+        variables, embed = {**variables, **prepared}, jax.jit(self.apply)
         features = jnp.zeros((len(pixels), *embed.eval_shape(variables, pixels[0]).shape))
         return lax.fori_loop(
             0, batches, lambda i, done: done.at[i].set(embed(variables, pixels[i])), features

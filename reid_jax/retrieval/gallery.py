@@ -17,7 +17,7 @@ from reid_jax.labels import codes, natural_order
 from reid_jax.retrieval.cells import Cells
 
 FALSE_MATCH_RATE = 0.05
-DEFAULT_ADAPTIVE_CROPS = 50_000  # Linking is quadratic; past this it takes too long for a default.
+DEFAULT_ADAPTIVE_WORK = 10**12  # Crops squared times width. More takes too long for a default.
 # Sizes past which a search goes through the index; docs/performance.md has the measurements.
 # A GRU needs it sooner, as it transforms and stores the gallery again for each number of views.
 EXACT_GRU_CROPS = 100_000
@@ -37,14 +37,18 @@ class Gallery:
         *,
         train: Crops | None = None,
         held_out: Crops | None = None,
+        borrowed: bool = False,
         learned: Mapping[str, Method] | None = None,
         false_match_rate: float = FALSE_MATCH_RATE,
         exact: bool | None = None,
     ) -> None:
-        """`train` serves the adaptive methods, and `held_out` calibrates "no match"."""
+        """`train` serves the adaptive methods, and `held_out` calibrates "no match".
+
+        `borrowed` says that those people come from other data, so the rate may not hold here.
+        """
         if not 0 < false_match_rate < 1:
             raise UserError(f"The false-match rate is {false_match_rate}; give a share like 0.05.")
-        self.crops, self.train, self.held_out = crops, train, held_out
+        self.crops, self.train, self.held_out, self.borrowed = crops, train, held_out, borrowed
         self.false_match_rate, self._exact = false_match_rate, exact
         self._methods = {**METHODS, **(learned or {})}
         self.cameras: list[str] = natural_order(crops.camera).tolist()
@@ -54,7 +58,9 @@ class Gallery:
         edges = [0, *np.bincount(camera).cumsum().tolist()]
         self._slices = dict(zip(self.cameras, itertools.starmap(slice, itertools.pairwise(edges))))
         self.methods = [name for name in self._methods if not obstacle(name, crops, train)]
-        small = len(crops) <= DEFAULT_ADAPTIVE_CROPS and "adaptive" in self.methods
+        small = (
+            len(crops) * crops.features.size <= DEFAULT_ADAPTIVE_WORK and "adaptive" in self.methods
+        )
         self.default_method = "adaptive" if small else "unit_mean"
         self._made: dict[Hashable, Any] = {}
         self._locks: dict[Hashable, threading.Lock] = {}

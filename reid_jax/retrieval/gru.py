@@ -9,6 +9,7 @@ import numpy as np
 
 from reid_jax.errors import UserError
 from reid_jax.evaluation.matchers import Method, Recurrent
+from reid_jax.features import unit_length
 from reid_jax.models.fusion import GruFusion, OnlineState
 from reid_jax.retrieval.batches import padded_batches
 from reid_jax.workdir.model_files import StoredModel
@@ -25,6 +26,7 @@ def _update(model: GruFusion, variables: Any, state: OnlineState, views: jax.Arr
 class Gru:
     def __init__(self, stored: StoredModel) -> None:
         self.model = GruFusion(stored.architecture["width"])
+        self.unit_length = stored.architecture["unit_length"]  # As its training features were.
         self.variables = jax.device_put({"params": stored.variables["params"]})
         self.centre, self.scale = (stored.variables["input"][key] for key in ("centre", "scale"))
 
@@ -40,7 +42,8 @@ class Gru:
                     f"The GRU was trained on features {len(self.centre)} wide, and these are "
                     f"{features.shape[1]}. Use the extractor that it was trained with."
                 )
-            standardised = ((features - self.centre) / self.scale).astype(np.float32)
+            scaled = unit_length(features) if self.unit_length else features
+            standardised = ((scaled - self.centre) / self.scale).astype(np.float32)
             for index, batch in enumerate(padded_batches(standardised, BATCH_SIZES)):
                 state = states.get(index) or OnlineState.start(len(batch), self.model.width)
                 states[index] = _update(self.model, self.variables, state, batch)

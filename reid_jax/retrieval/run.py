@@ -39,7 +39,7 @@ class Run:
 
     def stage(self, role: str) -> files.Path:
         if role not in self.stages:
-            raise UserError(f"{self.name} has no trained {role}. Name a run that trained one.")
+            raise UserError(f"{self.name} has no trained {role}. Name a manifest that has one.")
         return self.stages[role]
 
     @functools.cached_property
@@ -79,18 +79,23 @@ class Run:
         """Make a feature file's gallery split ready to search, with this run's GRUs."""
         features = features if isinstance(features, FeatureSet) else self.features(features)
         self.check_made(features)
-        train, held_out = (features.training(held_out=flag) for flag in (False, True))
-        if held_out is None and "features" in self.stages and self.stages["features"].exists():
-            own = self.features()
-            held_out = not_in(features["gallery"], own.training(held_out=True))
-            if train is None and (borrowed := own.training(held_out=False)):
+        gallery, train = features["gallery"], features.training(held_out=False)
+        held_out, borrowed = features.training(held_out=True), False
+        if held_out is None and (home := self._home_features()):
+            seen = home.training(held_out=False)
+            # The file's own training people are strangers too, unless the backbone trained on them.
+            held_out = not_in(seen, train) if seen else None
+            if held_out is None:
+                held_out, borrowed = not_in(gallery, home.training(held_out=True)), True
+            if train is None and seen:
                 # Another site's cameras may share names with these, but not their travel times.
-                train = dataclasses.replace(borrowed, time=None)
+                train = dataclasses.replace(seen, time=None)
         learned = {name: self.gru(name).method() for name in GRUS if name in self.stages}
         return Gallery(
-            features["gallery"],
+            gallery,
             train=train,
             held_out=held_out,
+            borrowed=borrowed,
             learned=learned,
             false_match_rate=false_match_rate,
         )
@@ -105,6 +110,11 @@ class Run:
                 f"{features.name} was not made by the model of {self.name}. "
                 f"Make it again: reid-jax embed ROOT --model {self.name} --out FEATURES"
             )
+
+    def _home_features(self) -> FeatureSet | None:
+        """Return the features of the data that the backbone trained on, if they are at hand."""
+        path = self.stages.get("home_features") or self.stages.get("features")
+        return self.features(path) if path and path.exists() else None
 
 
 def image_folder(features: FeatureSet, root: str | None = None) -> Folder:

@@ -13,7 +13,7 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True)
 class Manifest:
-    stages: dict[str, files.Path]  # By role: backbone, features, gru, gru_mloss, siamese.
+    stages: dict[str, files.Path]  # By role, such as backbone, features or gru.
     results: dict[str, Any]
 
     def save(self, workdir: files.Path, name: str) -> None:

@@ -133,11 +133,12 @@ function drawCameras() {
     cameraName(name),
     element("small", {}, words[status.get(name)] ?? `${crops.toLocaleString()} crops`),
   )));
+  const caveat = overview.borrowed_threshold ? ", by a threshold from the training data" : "";
   const done = overview.cameras.every(({ name }) => status.has(name));
   $("verdict").className = search.no_match && !done ? "doubt" : "";
   $("verdict").textContent = done ? "Every camera is settled."
     : search.no_match ? "No match: nothing here is near enough to stand out from strangers."
-    : search.hits[0]?.match ? "Best first. A green edge marks a likely match." : "Best first.";
+    : search.hits[0]?.match ? `Best first. A green edge marks a likely match${caveat}.` : "Best first.";
 }
 
 function drawHits() {

@@ -126,7 +126,8 @@ def _write_index(dataset: Dataset, splits: dict[str, np.ndarray], out: files.Pat
         zip(("name", "shard", "offset", "length", "checksum"), zip(*sorted(entries)))
     )
     arrays |= {"shards": shards, "layout": dataset.layout, "format_version": FORMAT_VERSION}
+    arrays |= vars(dataset.records)
+    if dataset.seeded_split:  # So that a run's own settings draw it, as from the source.
+        arrays["split"] = np.full(len(dataset), "")
     with files.replacing(out / INDEX) as file:
-        np.savez(
-            file, **arrays, **vars(dataset.records), distractors=np.array(dataset.distractors, str)
-        )
+        np.savez(file, **arrays, distractors=np.array(dataset.distractors, str))

@@ -13,6 +13,7 @@ import numpy as np
 
 from reid_jax import files
 from reid_jax.data.dataset import Dataset, Folder
+from reid_jax.data.images import SUFFIXES
 from reid_jax.data.records import Record, Records
 from reid_jax.errors import UserError, listed
 from reid_jax.features import JUNK, SPLITS
@@ -20,6 +21,8 @@ from reid_jax.features import JUNK, SPLITS
 DEFAULT_NAME = "records.csv"  # A folder that holds this file stands for it.
 REQUIRED = ("path", "person", "camera")
 DELIMITERS = ",;\t|"
+# An image's name on a later line of one cell: an open quote has run on into other rows.
+SWALLOWED_ROW = re.compile(rf"\n.*({'|'.join(map(re.escape, SUFFIXES))})", re.IGNORECASE)
 HEADER_LINES = 20  # A title may stand above the header.
 
 
@@ -58,6 +61,8 @@ def _rows(source: files.Path) -> Iterator[tuple[int, dict[str, str]]]:
     reader = csv.reader(lines[top:], delimiter=delimiter, skipinitialspace=True)
     try:
         for cells in reader:
+            if any(SWALLOWED_ROW.search(cell) for cell in cells):
+                raise csv.Error("a quote that opens above this line hides rows; remove it")
             cells = [_clean(cell) for cell in cells]
             if any(cells[len(header) :]):
                 raise csv.Error(f"more cells than columns; quote any that hold {delimiter!r}")
