@@ -4,7 +4,7 @@ import flax.linen as nn
 from jax import Array
 
 from reid_jax.models.convolution import Conv, max_pool
-from reid_jax.models.norm import batch_norm
+from reid_jax.models.norm import BatchNorm
 
 # torchvision's index, filters, size, stride, and whether pooling follows.
 LAYERS = (
@@ -22,8 +22,8 @@ class AlexNet(nn.Module):
         """Return the first dense layer's output. The head's 512 units are the second."""
         for index, filters, size, stride, pool in LAYERS:
             x = Conv(filters, size, stride, min(size // 2, 2), name=f"features.{index}")(x)
-            x = nn.relu(batch_norm(x, f"norm{index}", train=train))
+            x = nn.relu(BatchNorm(name=f"norm{index}")(x, train=train))
             x = max_pool(x, 3) if pool else x
         x = nn.Dense(4096, use_bias=False, dtype=x.dtype, name="dense")(x.reshape(x.shape[0], -1))
-        x = nn.relu(batch_norm(x, "norm_dense", train=train))
+        x = nn.relu(BatchNorm(name="norm_dense")(x, train=train))
         return nn.Dropout(0.5, deterministic=not train)(x).astype("float32")

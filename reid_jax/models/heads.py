@@ -5,7 +5,7 @@ from collections.abc import Callable
 import flax.linen as nn
 from jax import Array
 
-from reid_jax.models.norm import batch_norm
+from reid_jax.models.norm import BatchNorm
 
 
 def dense(pooled: Array, train: bool) -> Array:
@@ -15,7 +15,7 @@ def dense(pooled: Array, train: bool) -> Array:
 
 def neck(pooled: Array, train: bool) -> Array:
     """The batch-normalisation neck of Luo et al. (arXiv:1903.07071)."""
-    return batch_norm(pooled, "neck", train=train, use_bias=False)
+    return BatchNorm(use_bias=False, name="neck")(pooled, train=train)
 
 
 def plain(pooled: Array, train: bool) -> Array:
@@ -25,7 +25,7 @@ def plain(pooled: Array, train: bool) -> Array:
 
 def fc512(pooled: Array, train: bool) -> Array:
     """As in torchreid's `resnet50_fc512`."""
-    return nn.relu(batch_norm(nn.Dense(512, name="fc.0")(pooled), "fc.1", train=train))
+    return nn.relu(BatchNorm(name="fc.1")(nn.Dense(512, name="fc.0")(pooled), train=train))
 
 
 HEADS: dict[str, Callable[[Array, bool], Array]] = {

@@ -6,7 +6,7 @@ import flax.linen as nn
 from jax import Array
 
 from reid_jax.models.convolution import Conv, max_pool
-from reid_jax.models.norm import batch_norm
+from reid_jax.models.norm import BatchNorm
 
 
 class Block(nn.Module):
@@ -23,10 +23,10 @@ class Block(nn.Module):
         y = x
         for number, (features, size, stride) in enumerate(layers, 1):
             y = Conv(features, size, stride, name=f"conv{number}")(y if number == 1 else nn.relu(y))
-            y = batch_norm(y, f"bn{number}", train=train)
+            y = BatchNorm(name=f"bn{number}")(y, train=train)
         if self.stride != 1 or x.shape[-1] != y.shape[-1]:
             x = Conv(y.shape[-1], 1, self.stride, name="downsample.0")(x)
-            x = batch_norm(x, "downsample.1", train=train)
+            x = BatchNorm(name="downsample.1")(x, train=train)
         return nn.relu(x + y)
 
 
@@ -39,7 +39,7 @@ class ResNet(nn.Module):
     @nn.compact
     def __call__(self, x: Array, *, train: bool) -> Array:
         """Return the last map's mean, [batch, channels]."""
-        x = batch_norm(Conv(self.width, 7, 2, name="conv1")(x), "bn1", train=train)
+        x = BatchNorm(name="bn1")(Conv(self.width, 7, 2, name="conv1")(x), train=train)
         x = max_pool(nn.relu(x), 3, padding=1)
         strides = [1, *[2] * (len(self.depths) - 2), self.last_stride]
         for stage, (depth, stride) in enumerate(zip(self.depths, strides)):
