@@ -138,9 +138,8 @@ def test_the_simulated_operator_equals_a_plain_loop(tmp_path):
         assert [row["queries"], row["wrong_crops"], row["rank1"]] == pytest.approx(
             expected, abs=1e-3
         )
-    assert all(
-        row["false_matches"] < 20 for row in results["rows"] if row["protocol"] == "no_match"
-    )
+    misses = [row["misses"] for row in results["rows"] if row["protocol"] == "no_match"]
+    assert misses and 0 < min(misses) < 100
 
     cli(
         *flags,
@@ -151,6 +150,8 @@ def test_the_simulated_operator_equals_a_plain_loop(tmp_path):
     careful, careless = results["summary"][-1], results_of(tmp_path, "operator_loop")["summary"][-1]
     assert careless["queries"] > careful["queries"] and careless["rank1"] < careful["rank1"]
     assert careless["wrong_crops"] <= 25
+    rows = results_of(tmp_path, "operator_loop")["rows"]
+    assert 0 < np.mean([row["false_matches"] for row in rows if "false_matches" in row]) < 40
 
 
 def test_one_crop_gives_one_vector_by_every_route(run, people, tmp_path):

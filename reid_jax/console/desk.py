@@ -54,7 +54,7 @@ class Desk:
     def warm_up(self) -> None:
         """Do now what would make the first click slow."""
         self.picture("gallery", 0)
-        Search(self.gallery, self.gallery.crops[:1], self.method).rank()
+        Search(self.gallery, self.gallery.crops[:1], self.method).rank(self.gallery.cameras[0])
 
     def overview(self) -> dict[str, Any]:
         return {

@@ -32,6 +32,7 @@ METHODS: dict[str, Method] = {
     "adaptive_time": functools.partial(_adaptive, timed=True),
 }
 POOLING = ("single", "mean", "max", "score", "max_prob")
+LINKS_CAMERAS = ("adaptive", "adaptive_time")
 GRUS = ("gru", "gru_mloss")
 COMPARED = (*POOLING, "unit_mean", *GRUS, "adaptive_local", "adaptive", "adaptive_time")
 

@@ -4,7 +4,7 @@ Held-out training people are strangers to the gallery. How near their searches c
 without any gallery label, how near a stranger gets to a gallery of this size by this method.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -22,12 +22,14 @@ DRAWS = 4  # Sets of views for each person and each number of views.
 class Strangers:
     """The nearest distance of each stranger's search in each camera, by number of views."""
 
-    def __init__(self, matcher: Matcher, held_out: Crops, cameras: Sequence[slice]) -> None:
+    def __init__(self, matcher: Matcher, held_out: Crops, cameras: Mapping[str, slice]) -> None:
+        self._cameras = list(cameras)
         walks = _walks(held_out, np.random.default_rng(0))
         lengths = np.array([len(walk) for walk in walks])
+        self._seen_by = [set(held_out.camera[walk].tolist()) for walk in walks]
         ks = [k for k in range(1, MAX_VIEWS + 1) if (lengths >= k).sum() >= MIN_PEOPLE * DRAWS]
         self._nearest = [np.full((len(walks), len(cameras)), np.nan) for _ in ks]
-        for camera, rows in enumerate(cameras):
+        for camera, rows in enumerate(cameras.values()):
             for block in blocks(len(walks), MAX_VIEWS * (rows.stop - rows.start), 1 << 26):
                 views = held_out.anonymous()[np.concatenate(walks[block])]
                 fuse, firsts = matcher.compare(views, rows), np.cumsum([0, *lengths[block]])
@@ -36,13 +38,18 @@ class Strangers:
                         distances = fuse(firsts[able, None] + np.arange(k), None)
                         nearest[block.start + able, camera] = distances.min(1)
 
-    def threshold(self, views: int, false_match_rate: float, camera: int | None) -> float | None:
+    def threshold(self, views: int, false_match_rate: float, camera: str | None) -> float | None:
         """Return the distance that this share of strangers come within, in a camera or in any."""
         if not self._nearest:
             return None
         nearest = self._nearest[min(views, len(self._nearest)) - 1]
-        nearest = nearest.min(1) if camera is None else nearest[:, camera]
-        return float(np.quantile(nearest[~np.isnan(nearest)], false_match_rate))
+        usable = ~np.isnan(nearest[:, 0])
+        if camera is None:
+            return float(np.quantile(nearest[usable].min(1), false_match_rate))
+        # People whom this camera never saw are the true case, where there are enough of them.
+        unseen = usable & [camera not in cameras for cameras in self._seen_by]
+        usable = unseen if unseen.sum() >= MIN_PEOPLE * DRAWS else usable
+        return float(np.quantile(nearest[usable, self._cameras.index(camera)], false_match_rate))
 
 
 def not_in(known: Crops, people: Crops | None) -> Crops | None:

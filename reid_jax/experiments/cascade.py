@@ -63,13 +63,17 @@ class Cascade:
         self.methods["feature_cascade"] = Descriptors(means(self.probes), means(self.gallery))
 
     def colour_recall_rows(self) -> list[Row]:
-        """Colour needs no training, so every probe counts toward its recall."""
-        colour, matches = self.methods["colour_cascade"], [t[t >= 0] for t in self.truth[:, None]]
-        return [
-            {"protocol": "subject_shortlist", "method": "colour_cascade", **row}
-            for clusters in self.clusters
-            for row in recall_rows(colour, matches, clusters, [1, 2, 10, 50], self.seed)
-        ]
+        """Colour needs no training, so every subject can probe, and from either side."""
+        rows: list[Row] = []
+        sides = {"as split": (self.probes, self.gallery), "swapped": (self.gallery, self.probes)}
+        for name, (probes, gallery) in sides.items():
+            label = {"protocol": "subject_shortlist", "method": "colour_cascade", "sides": name}
+            colours = Descriptors(probes.colour, gallery.colour)
+            matches = [row[row >= 0] for row in codes(probes.person, gallery.person)[:, None]]
+            for clusters in self.clusters:
+                own = recall_rows(colours, matches, clusters, [1, 2, 10, 50], self.seed)
+                rows += [label | row for row in own]
+        return rows
 
     def rank(self, siamese: Siamese) -> tuple[list[Row], list[Row]]:
         """Return a row for each first level, and each probe's names by the chosen colour one."""

@@ -40,7 +40,9 @@ def measure(pipeline: Pipeline) -> Findings:
     sections: list[Section] = [
         row_table("The box alone, single shot", [alone], ["method", "rank1", "rank5", "rank10"]),
         row_table(f"The cascade, split by {config.cascade.split}: {sizes}", accuracy, ACCURACY),
-        row_table("The colour shortlist, over every probe", by_subject, [*SHORTLIST, "share"]),
+        row_table(
+            "The colour shortlist, over every probe", by_subject, ["sides", *SHORTLIST, "share"]
+        ),
         *published.beside_hierarchical(pipeline.dataset.layout, alone, accuracy),
         Table("Ranked names", ANSWERS, names, detail=len(names) > MAX_PRINTED_ANSWERS),
         Plot(elbow, "clusters", "error", {"": Line(counts, errors)}),

@@ -69,7 +69,10 @@ def measure(pipeline: Pipeline) -> Findings:
     ]
     if no_match:
         title = f'"No match", calibrated for {config.operator.false_match_rate:.0%} false matches'
-        sections.append(row_table(title, no_match, ["method", "k", "false_matches", "misses"]))
+        note = "" if config.operator.visit_empty else "False matches need operator.visit_empty."
+        sections.append(
+            row_table(title, no_match, ["method", "k", "false_matches", "misses"], note)
+        )
     return Findings(by_step + no_match, sections, plan.skipped, {"summary": overall})
 
 
@@ -93,14 +96,16 @@ def _row(name: str, scans: Scans, chosen: np.ndarray | slice, mean: Scans | None
 
 
 def _no_match_rows(name: str, scans: Scans) -> list[Row]:
-    figures = {"false_matches": 100 * scans["false_match"], "misses": 100 - 100 * scans["accepted"]}
-    calibrated = ~np.isnan(scans["false_match"])
-    return [
-        {"protocol": "no_match", "method": name, "k": int(views), "queries": int(own.sum())}
-        | _estimates(scans["person"][own], {key: values[own] for key, values in figures.items()})
-        for views in np.unique(scans["views"][calibrated])
-        for own in [scans["views"] == views]
-    ]
+    absent, errors, rows = np.isnan(scans["rank"]), 100 * scans["error"], []
+    for views in np.unique(scans["views"][~np.isnan(errors)]):
+        own = scans["views"] == views
+        figures = {
+            "false_matches": np.where(own & absent, errors, np.nan),
+            "misses": np.where(own & ~absent, errors, np.nan),
+        }
+        row = {"protocol": "no_match", "method": name, "k": int(views), "queries": int(own.sum())}
+        rows.append(row | _estimates(scans["person"], figures))
+    return rows
 
 
 def _estimates(person: np.ndarray, figures: dict[str, np.ndarray]) -> Row:

@@ -1,6 +1,5 @@
 """A trained backbone, turning crops into features."""
 
-import dataclasses
 import functools
 import os
 from collections.abc import Callable, Sequence
@@ -35,12 +34,6 @@ class Embedder:
         self.architecture = build(Architecture, stored.architecture)
         self.model = Backbone(self.architecture, dtype=devices.compute_dtype(precision))
         self._compiled = jax.jit(self._embed_batches, out_shardings=devices.replicated())
-
-    @classmethod
-    def of(
-        cls, architecture: Architecture, variables: dict[str, Any], **options: str
-    ) -> "Embedder":
-        return cls(StoredModel("backbone", dataclasses.asdict(architecture), variables), **options)
 
     @functools.cached_property
     def fingerprint(self) -> str:

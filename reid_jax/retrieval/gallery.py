@@ -10,7 +10,7 @@ import numpy as np
 from reid_jax.errors import UserError, check_choice
 from reid_jax.evaluation.distances import nearest
 from reid_jax.evaluation.matchers import Matcher, Method
-from reid_jax.evaluation.methods import GRUS, METHODS, check_usable, obstacle
+from reid_jax.evaluation.methods import GRUS, LINKS_CAMERAS, METHODS, check_usable, obstacle
 from reid_jax.evaluation.no_match import Strangers
 from reid_jax.features import Crops
 from reid_jax.labels import codes, natural_order
@@ -105,12 +105,18 @@ class Gallery:
         held_out = self.held_out
         if held_out is None or not self.is_exact(method):
             return None
-        strangers = self._once(
-            ("strangers", method),
-            lambda: Strangers(self._matcher(method), held_out, list(self._slices.values())),
-        )
-        index = None if camera is None else self.cameras.index(camera)
-        return strangers.threshold(views, self.false_match_rate, index)
+        # Someone who is absent from one camera is still in the others, and links to their crops
+        # there draw look-alikes nearer. So for one camera, the strangers must be linked in too.
+        linked = camera is not None and method in LINKS_CAMERAS
+
+        def calibrate() -> Strangers:
+            if not linked:
+                return Strangers(self._matcher(method), held_out, self._slices)
+            everyone = self.crops.anonymous()[self._rows] + held_out.anonymous()
+            return Strangers(self._methods[method](everyone, self.train), held_out, self._slices)
+
+        strangers = self._once(("strangers", method, linked), calibrate)
+        return strangers.threshold(views, self.false_match_rate, camera)
 
     def _matcher(self, method: str) -> Matcher:
         crops = self.crops.anonymous()

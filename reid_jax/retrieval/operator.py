@@ -19,10 +19,9 @@ class Scan(NamedTuple):
     views: int
     wrong_crops: int
     rank: float  # Of the first true match: infinite past the page limit, NaN if there is none.
-    # Where "no match" is calibrated: whether a true match is within the threshold (NaN if there
-    # is none), and whether someone else is, which is a false match were the person not there.
-    accepted: float
-    false_match: float
+    # Whether the "no match" threshold, if there is one, errs: by passing someone in a camera that
+    # never saw the person, or by passing none of the person's crops. NaN where it does not apply.
+    error: float
 
 
 @dataclass(frozen=True)
@@ -49,15 +48,16 @@ class Operator:
             if camera in search.query.camera or not (self.visit_empty or there.any()):
                 continue
             step += 1
-            rows, distances = _scan(search, camera, is_person, self.pages * PAGE or len(there))
+            limit = self.pages * PAGE or len(there)
+            rows, distances = _scan(search, camera, is_person, limit)
             right = is_person[rows]
             wrong_crops = int(right.argmax()) if right.any() else len(rows)
             rank = wrong_crops + 1 if right.any() else math.inf if there.any() else math.nan
-            accepted = false_match = math.nan
+            error = math.nan
             if (threshold := search.threshold(camera)) is not None:
-                false_match = (distances[~right] <= threshold).any()
-                accepted = (distances[right] <= threshold).any() if there.any() else math.nan
-            yield Scan(step, len(search.confirmed) + 1, wrong_crops, rank, accepted, false_match)
+                passed = distances <= threshold
+                error = not passed[right].any() if there.any() else passed.any()
+            yield Scan(step, len(search.confirmed) + 1, wrong_crops, rank, error)
             if slip and not right.all():
                 search.confirm(rows[right.argmin()])
             elif right.any():
