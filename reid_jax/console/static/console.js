@@ -137,7 +137,7 @@ function drawCameras() {
   const done = overview.cameras.every(({ name }) => status.has(name));
   $("verdict").className = search.no_match && !done ? "doubt" : "";
   $("verdict").textContent = done ? "Every camera is settled."
-    : search.no_match ? "No match: nothing here is near enough to stand out from strangers."
+    : search.no_match ? "No sure match: a stranger could come this near. Best first."
     : search.hits[0]?.match ? `Best first. A green edge marks a likely match${caveat}.` : "Best first.";
 }
 
