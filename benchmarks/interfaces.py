@@ -63,7 +63,7 @@ def film(path, frames):
     video.release()
 
 
-sizes, columns = [int(size) for size in sys.argv[1:]] or [40, 200, 2000], []
+sizes, columns = [int(size) for size in sys.argv[1:]] or [40, 150, 1500], []
 for people in sizes:
     with tempfile.TemporaryDirectory() as folder:
         pedestrians.generate(files.absolute(folder) / "people", people, seed=7)
