@@ -92,6 +92,8 @@ class Config:
             raise UserError(
                 f"data.{ignored[0]} applies to images, not a feature file. Leave it out."
             )
+        if recipe == "features" and data.held_out:
+            raise UserError("A feature file marks its own held-out people, in `train_held_out`.")
         if data.normalize and not data.features:
             raise UserError("data.normalize applies to a feature file. Set backbone.unit_length.")
         if (data.root or data.features) and not (recipe or self.model):

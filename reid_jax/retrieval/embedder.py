@@ -98,18 +98,13 @@ class Embedder:
     def _batch_per_device(self, count: int) -> int:
         if count <= BATCHES_PER_CALL:  # A query should not pay for a full batch.
             return 1
-        # On a CPU, as many as keep a layer's maps in the cache.
-        return (
-            int(np.clip(2**18 // np.prod(self.architecture.size), 4, 32))
-            if devices.on_cpu()
-            else 256
-        )
+        cached = int(np.clip(2**18 // np.prod(self.architecture.size), 4, 32))
+        return cached if devices.on_cpu() else 256  # On a CPU, a layer's maps should fit the cache.
 
     def apply(self, variables: Any, pixels: Array) -> Array:
         # By default, accelerators round float32 products to fewer bits.
-        with jax.default_matmul_precision(
-            "highest" if self.model.dtype == np.float32 else "default"
-        ):
+        precision = "highest" if self.model.dtype == np.float32 else "default"
+        with jax.default_matmul_precision(precision):
             return jnp.asarray(self.model.apply(variables, pixels, method="embed"))
 
     @functools.cached_property

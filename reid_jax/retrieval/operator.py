@@ -56,7 +56,7 @@ class Operator:
             error = math.nan
             if (threshold := search.threshold(camera)) is not None:
                 passed = distances <= threshold
-                error = not passed[right].any() if there.any() else passed.any()
+                error = float(not passed[right].any() if there.any() else passed.any())
             yield Scan(step, len(search.confirmed) + 1, wrong_crops, rank, error)
             if slip and not right.all():
                 search.confirm(rows[right.argmin()])
