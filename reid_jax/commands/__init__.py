@@ -13,11 +13,18 @@ from reid_jax.errors import UserError
 VERBS = (run, inspect, score, prepare, extract, embed, search, serve, export)
 
 
+def _report_unraisable(unraisable: "sys.UnraisableHookArgs") -> None:
+    # After a checkpoint fails, each of its writes still in flight reports that Orbax has left.
+    if str(unraisable.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(unraisable)
+
+
 @contextlib.contextmanager
 def exit_on_user_error() -> Iterator[None]:
     """Turn a fault that the user can mend into one message, with no traceback."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # Names are any text, whatever the locale.
         sys.stdout.reconfigure(errors="backslashreplace")
+    sys.unraisablehook = _report_unraisable
     try:
         yield
         sys.stdout.flush()
