@@ -10,10 +10,10 @@ from timing import print_row
 
 from reid_jax import FeatureSet
 from reid_jax.evaluation import results
-from reid_jax.evaluation.adaptive import Adaptive
-from reid_jax.evaluation.methods import METHODS
-from reid_jax.evaluation.network import Network
+from reid_jax.evaluation.coverage import CameraCoverage
 from reid_jax.evaluation.protocols import Rules, fsp
+from reid_jax.matching.adaptive import Adaptive
+from reid_jax.matching.methods import METHODS
 from reid_jax.report.protocol_sections import with_interval
 
 VARIANTS = {"unit_mean": METHODS["unit_mean"]} | {
@@ -33,8 +33,8 @@ VARIANTS = {"unit_mean": METHODS["unit_mean"]} | {
 columns = []
 for path in sys.argv[1:]:
     features = FeatureSet.load(path)
-    plan = fsp(Network.of(features["query"], features["gallery"]), Rules())
-    rows = results.summary(results.evaluate(features, [plan], VARIANTS))
+    trials = fsp(CameraCoverage.of(features["query"], features["gallery"]), Rules())
+    rows = results.summary(results.evaluate(features, [trials], VARIANTS))
     columns += [
         [f"{row['rank1']:.2f} / {row['mAP']:.1f}" for row in rows],
         [with_interval(row, "mAP_vs_unit_mean") for row in rows],

@@ -21,9 +21,9 @@ from timing import best_of, print_header, print_row
 
 from reid_jax import Crops, FeatureSet, Run, Search
 from reid_jax.console.access import Access
-from reid_jax.console.desk import Desk
 from reid_jax.console.server import create_app
-from reid_jax.evaluation.distances import blocks
+from reid_jax.console.service import ConsoleService
+from reid_jax.matching.distances import blocks
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("run")
@@ -89,15 +89,17 @@ for method in (gallery.default_method, "mean", "gru_mloss"):
         socket.create_server(("127.0.0.1", 0)) as listener,
     ):
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        desk = Desk(features, gallery, None, None, f"{folder}/log", method)
-        desk.picture = lambda split, row: b""
-        server = uvicorn.Server(uvicorn.Config(create_app(desk, Access()), log_level="warning"))
+        service = ConsoleService(features, gallery, None, None, f"{folder}/log", method)
+        service.picture = lambda split, row: b""
+        server = uvicorn.Server(uvicorn.Config(create_app(service, Access()), log_level="warning"))
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
         with httpx.Client(
             base_url=f"http://127.0.0.1:{listener.getsockname()[1]}", timeout=900
         ) as client:
-            first, _ = best_of(1, lambda desk=desk: (desk.warm_up(), follow(client, queries[0])))
+            first, _ = best_of(
+                1, lambda service=service: (service.warm_up(), follow(client, queries[0]))
+            )
             alone = [follow(client, row) for row in queries]
             with ThreadPoolExecutor(8) as pool:
                 together = list(pool.map(lambda row: follow(client, row), queries))

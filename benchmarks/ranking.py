@@ -11,21 +11,26 @@ from torchreid.metrics.rank_cylib.rank_cy import evaluate_cy
 from torchreid.utils import re_ranking
 
 from reid_jax import FeatureSet
-from reid_jax.evaluation.distances import Euclidean
-from reid_jax.evaluation.network import Network
+from reid_jax.evaluation.coverage import CameraCoverage
 from reid_jax.evaluation.protocols import Rules, cmc
-from reid_jax.evaluation.rerank import Reranker
-from reid_jax.evaluation.scoring import by_distances, tally
+from reid_jax.evaluation.scoring import by_distances, sum_metrics
+from reid_jax.matching.distances import Euclidean
+from reid_jax.matching.rerank import Reranker
 
 features = FeatureSet.load(sys.argv[1])
 query, gallery = features["query"], features["gallery"]
-network = Network.of(query, gallery)
-labels = network.query_person, network.gallery_person, network.query_camera, network.gallery_camera
+coverage = CameraCoverage.of(query, gallery)
+labels = (
+    coverage.query_person,
+    coverage.gallery_person,
+    coverage.query_camera,
+    coverage.gallery_camera,
+)
 
 
 def ours(distances):
-    means = tally(
-        cmc(Network.of(query, gallery), Rules()), by_distances(distances.__getitem__)
+    means = sum_metrics(
+        cmc(CameraCoverage.of(query, gallery), Rules()), by_distances(distances.__getitem__)
     ).means(1)
     return f"{means['rank1']:.2f} / {means['mAP']:.2f}"
 

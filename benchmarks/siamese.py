@@ -5,7 +5,7 @@ import numpy as np
 from timing import best_of, print_header, print_row
 
 from reid_jax.models.siamese import SIZE, SiameseNetwork
-from reid_jax.retrieval.siamese import Siamese
+from reid_jax.papers.siamese_cascade.scorer import Siamese
 from reid_jax.workdir.model_files import StoredModel
 
 pixels = np.random.default_rng(0).integers(255, size=(1001, *SIZE, 3), dtype=np.uint8)

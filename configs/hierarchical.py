@@ -9,8 +9,7 @@ Figures, run times and the paper's other experiments: docs/siamese-paper.md.
 from ml_collections import ConfigDict
 
 from reid_jax.experiments.config import base_config
-from reid_jax.experiments.recipes import SIAMESE_RECIPES
 
 
 def get_config(recipe: str = "") -> ConfigDict:
-    return base_config("hierarchical", recipe, "siamese", "cascade", recipes=SIAMESE_RECIPES)
+    return base_config("hierarchical", recipe, "siamese", "cascade")

@@ -16,6 +16,7 @@ FORMAT_VERSION = 1
 SPLITS = ("train", "query", "gallery")
 JUNK = "-1"
 UNKNOWN = ""
+CHECKSUM_DIGITS = 16  # Of a SHA-256, in hexadecimal.
 
 Rows = np.ndarray | slice
 
@@ -35,6 +36,8 @@ class Crops:
     time: np.ndarray | None = None  # Seconds; NaN where unknown.
     path: np.ndarray | None = None
     held_out: np.ndarray | None = None  # True for people whom the backbone never saw.
+    track: np.ndarray | None = None
+    checksum: np.ndarray | None = None  # Of the picture's file, as it was when embedded.
 
     def __len__(self) -> int:
         return len(self.features)
@@ -57,6 +60,10 @@ class Crops:
         if self.person is None:
             raise UserError("These crops have no `_person` array, and this step needs labels.")
         return self.person
+
+    def checked(self, prefix: str = "The crops' `") -> "Crops":
+        """Return the crops with every array converted, or say what is wrong with one."""
+        return _checked(self.columns(), prefix)
 
     def anonymous(self) -> "Crops":
         """Return what a fusion method may see: no person, and no path that could name one."""
@@ -93,7 +100,7 @@ class FeatureSet:
         return dataclasses.replace(self, splits=splits)
 
     def with_more_views(self, seed: int) -> Self:
-        """Copy a gallery crop to the queries wherever a sought person has none in its camera."""
+        """Move a gallery crop to the queries wherever a sought person has none in its camera."""
         query, gallery = self.labelled("query"), self.labelled("gallery")
         known = set(zip(query.people.tolist(), query.camera.tolist()))
         sought = np.random.default_rng(seed).permutation(
@@ -103,7 +110,9 @@ class FeatureSet:
             zip(zip(gallery.people[sought].tolist(), gallery.camera[sought].tolist()), sought)
         )
         more = np.array(sorted(row for key, row in rows.items() if key not in known), int)
-        return dataclasses.replace(self, splits={**self.splits, "query": query + gallery[more]})
+        rest = gallery[np.delete(np.arange(len(gallery)), more)]
+        splits = {**self.splits, "query": query + gallery[more], "gallery": rest}
+        return dataclasses.replace(self, splits=splits)
 
     def training(self, *, held_out: bool) -> Crops | None:
         """Return the training people whom the backbone saw, or those it did not, if any."""
@@ -186,36 +195,44 @@ def _read_mat(file: Any, name: str) -> dict[str, np.ndarray]:
 
 
 def _read_split(arrays: Mapping[str, Any], split: str, name: str) -> Crops:
-    def fault(column: str, cause: str) -> UserError:
-        return UserError(f"{name}: `{split}_{column}` {cause}")
+    keys = {field.name: f"{split}_{field.name}" for field in dataclasses.fields(Crops)}
+    columns = {column: arrays[key] for column, key in keys.items() if key in arrays}
+    crops = _checked(columns, f"{name}: `{split}_")
+    if crops.person is None or not (junk := crops.person == JUNK).any():
+        return crops
+    if junk.all():
+        raise UserError(
+            f"{name}: `{split}_person` is -1 (junk) throughout. "
+            "Leave it out if the crops are unlabelled."
+        )
+    return crops[~junk]
 
-    features = np.asarray(arrays[f"{split}_features"])
+
+def _checked(arrays: Mapping[str, Any], prefix: str) -> Crops:
+    def fault(column: str, cause: str) -> UserError:
+        return UserError(f"{prefix}{column}` {cause}")
+
+    features = np.asarray(arrays["features"])
     if features.ndim != 2 or not features.size or features.dtype.kind not in "biuf":
         found = f"{features.dtype} of shape {features.shape}"
         raise fault("features", f"is {found}; it must be numbers of shape [crops, width].")
     features = features.astype(np.result_type(features.dtype, np.float32), copy=False)
     if len(bad := np.flatnonzero(~np.isfinite(features).all(axis=1))):
         raise fault("features", f"has NaN or infinity in rows {listed(bad)}. Check the extractor.")
-    if f"{split}_camera" not in arrays:
+    if "camera" not in arrays:
         raise fault("camera", "is missing. Add each crop's camera.")
 
-    readers = {"person": _text, "camera": _text, "path": _text, "time": _seconds, "held_out": _flag}
+    readers = {"time": _seconds, "held_out": _flag}
     columns = {}
-    for column, read in readers.items():
-        if f"{split}_{column}" in arrays:
-            values = np.asarray(arrays[f"{split}_{column}"]).reshape(-1)
-            if len(values) != len(features):
-                raise fault(column, f"has {len(values)} entries for {len(features)} features.")
-            try:
-                columns[column] = read(values)
-            except ValueError as error:
-                raise fault(column, f"cannot be read: {error}.") from error
-    crops = Crops(features, **columns)
-    if crops.person is None or not (junk := crops.person == JUNK).any():
-        return crops
-    if junk.all():
-        raise fault("person", "is -1 (junk) throughout. Leave it out if the crops are unlabelled.")
-    return crops[~junk]
+    for column in (name for name in arrays if name != "features"):
+        values = np.asarray(arrays[column]).reshape(-1)
+        if len(values) != len(features):
+            raise fault(column, f"has {len(values)} entries for {len(features)} features.")
+        try:
+            columns[column] = readers.get(column, _text)(values)
+        except ValueError as error:
+            raise fault(column, f"cannot be read: {error}.") from error
+    return Crops(features, **columns)
 
 
 def _text(labels: np.ndarray) -> np.ndarray:

@@ -5,8 +5,8 @@ import pytest
 from conftest import feature_arrays
 
 from reid_jax import Crops, FeatureSet, UserError, score
-from reid_jax.evaluation.methods import METHODS
-from reid_jax.evaluation.travel import TravelTimes
+from reid_jax.matching.methods import METHODS
+from reid_jax.matching.travel import TravelTimes
 
 ADAPTIVE = ("adaptive_local", "adaptive", "adaptive_time")
 

@@ -15,9 +15,9 @@ from playwright.sync_api import expect, sync_playwright
 
 from reid_jax import Run, Search, UserError
 from reid_jax.console.access import Access
-from reid_jax.console.desk import Desk
 from reid_jax.console.log import Log
 from reid_jax.console.server import create_app
+from reid_jax.console.service import ConsoleService
 from reid_jax.console.study import study_sections
 from reid_jax.retrieval.run import image_folder
 
@@ -33,9 +33,11 @@ def model(run):
 def client_of(model, tmp_path):
     def make(access=None, host="localhost", **options):
         features, log = model.features(), str(tmp_path / "log.sqlite")
-        desk = Desk(features, model.gallery(), image_folder(features), model.embed, log, **options)
-        client = TestClient(create_app(desk, access or Access()), f"http://{host}")
-        client.desk = desk
+        service = ConsoleService(
+            features, model.gallery(), image_folder(features), model.embed, log, **options
+        )
+        client = TestClient(create_app(service, access or Access()), f"http://{host}")
+        client.service = service
         return client
 
     return make
@@ -50,7 +52,7 @@ def act(client, state, kind, **fields):
 def test_an_upload_ranks_as_the_same_crop_does_in_the_api(client_of, model, people):
     client, query = client_of(), model.features()["query"][:1]
     state = client.post("/api/uploads", content=(people / query.path[0]).read_bytes()).json()
-    stored = np.frombuffer(client.desk.log.search(state["id"])["features"], "<f4")
+    stored = np.frombuffer(client.service.log.search(state["id"])["features"], "<f4")
     np.testing.assert_allclose(stored, query.features[0], atol=1e-4)
     search = Search(model.gallery(), query.features)
     search.confirm(state["hits"][1]["row"])
@@ -73,7 +75,7 @@ def test_a_bad_action_is_refused_and_not_logged(client_of):
         {"kind": "method", "method": "guess"},
     ):
         assert client.post("/api/searches/1/events", json=event).status_code == 400
-    assert client.desk.log.events(1) == []
+    assert client.service.log.events(1) == []
     assert "not an image" in client.post("/api/uploads", content=b"text").json()["detail"]
 
 
@@ -111,8 +113,8 @@ def test_a_study_alternates_blindly_and_reports_by_step(client_of, monkeypatch):
         assert state["method"] is None and state["hits"][0]["person"] is None
         now[0] += seconds
         act(client, state, "confirm", row=state["hits"][rank - 1]["row"], rank=rank)
-    assert [row["method"] for row in client.desk.log.studied()] == ["adaptive", "single"]
-    _, ratio, lengths = study_sections(client.desk.log)
+    assert [row["method"] for row in client.service.log.studied()] == ["adaptive", "single"]
+    _, ratio, lengths = study_sections(client.service.log)
     assert ratio.lines[""].y == [0.25]
     assert [line.y for line in lengths.lines.values()] == [[1], [5]]
     assert "image/svg+xml" in client.get("/study").text

@@ -8,7 +8,7 @@ import pytest
 from conftest import ROOT, cli
 
 from reid_jax import commands, main
-from reid_jax.evaluation.methods import METHODS
+from reid_jax.matching.methods import METHODS
 
 PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))]
 

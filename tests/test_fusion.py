@@ -10,7 +10,7 @@ from reid_jax import FeatureSet
 from reid_jax.data.feeds import Feed
 from reid_jax.models.fusion import GruFusion
 from reid_jax.retrieval.gru import Gru
-from reid_jax.training.fusion import FusionSettings, FusionTask, Member
+from reid_jax.training.fusion import FusionSettings, FusionTask, GruVariant
 from reid_jax.training.trainer import Trainer
 from reid_jax.workdir.model_files import StoredModel
 
@@ -77,12 +77,12 @@ def test_the_gallery_is_repeated_as_often_as_there_are_views(variables, gru, rep
         np.testing.assert_allclose(fuse(np.arange(k)[None], None), expected, atol=1e-4)
 
 
-def task_of(*members):
-    return FusionTask(members, FeatureSet.from_arrays(feature_arrays(seen=0.6))["train"])
+def task_of(*variants):
+    return FusionTask(variants, FeatureSet.from_arrays(feature_arrays(seen=0.6))["train"])
 
 
 def test_padding_changes_neither_the_loss_nor_its_gradient():
-    task = task_of(Member(SETTINGS, 0))
+    task = task_of(GruVariant(SETTINGS, 0))
     variables, batch = task.initial_variables(None), task.sample(0)
     items = task.source.read(batch["rows"])
     spoiled = items.copy()
@@ -92,8 +92,8 @@ def test_padding_changes_neither_the_loss_nor_its_gradient():
     jax.tree.map(np.testing.assert_allclose, loss(variables, items), loss(variables, spoiled))
 
 
-def train(*members):
-    task = task_of(*members)
+def train(*variants):
+    task = task_of(*variants)
     trainer, feed = Trainer(task), Feed("resident", task.source, task.sample, 60)
     state, logs = trainer.advance(trainer.initial_state(), feed.table, next(feed.chunks([0])), 60)
     assert logs["loss"][-10:].mean() < logs["loss"][:10].mean()
@@ -101,8 +101,8 @@ def train(*members):
 
 
 def test_a_member_of_a_sweep_ends_as_it_would_alone():
-    other = Member(dataclasses.replace(SETTINGS, m_weight=2.0, camera_order=tuple("3210")), 1)
-    together, (alone,) = train(Member(SETTINGS, 0), other), train(other)
+    other = GruVariant(dataclasses.replace(SETTINGS, m_weight=2.0, camera_order=tuple("3210")), 1)
+    together, (alone,) = train(GruVariant(SETTINGS, 0), other), train(other)
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), together[1], alone)
 
 

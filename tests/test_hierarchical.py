@@ -6,8 +6,8 @@ from PIL import Image
 
 from reid_jax.data import pedestrians
 from reid_jax.data.layouts import load_dataset
-from reid_jax.data.subjects import colour_histograms
-from reid_jax.retrieval.shortlist import Shortlist, elbow_curve, knee
+from reid_jax.papers.siamese_cascade.shortlist import Shortlist, elbow_curve, knee
+from reid_jax.papers.siamese_cascade.subjects import colour_histograms
 
 rng = np.random.default_rng(0)
 BOX = [*QUICK, "--config.siamese.steps=60", "--config.cascade.searched=2,100"]
@@ -65,8 +65,8 @@ def test_more_training_data_may_not_repeat_the_test(people, tmp_path):
 
 
 def test_the_grid_validates_on_training_people(trained, monkeypatch):
-    monkeypatch.setattr("reid_jax.experiments.siamese.GRID", [(0.002, 0.01)])
-    monkeypatch.setattr("reid_jax.experiments.siamese.GRID_SPLITS", 2)
+    monkeypatch.setattr("reid_jax.papers.siamese_cascade.box.GRID", [(0.002, 0.01)])
+    monkeypatch.setattr("reid_jax.papers.siamese_cascade.box.GRID_SPLITS", 2)
     flags = [f"--config.data.root={trained}/pedestrians-45", "--config.cascade.backbone="]
     flags += ["--config.siamese.steps=5", "--config.cascade.grid", "--workdir", trained / "grid"]
     cli("run", "hierarchical:demo", *BOX, *flags)

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from reid_jax import FeatureSet, UserError, score
 from reid_jax.evaluation import intervals, scoring
-from reid_jax.evaluation.methods import POOLING
-from reid_jax.evaluation.network import Network
+from reid_jax.evaluation.coverage import CameraCoverage
+from reid_jax.matching.methods import POOLING
 
 
 def assert_equals_oracle(arrays, protocol, method, **rules):
@@ -124,20 +124,23 @@ def test_the_shared_camera_set_is_the_largest(people):
         seen = [set(arrays["query_person"][arrays["query_camera"] == int(c)]) for c in cameras]
         return len(set.intersection(*seen))
 
-    found = Network.of(features["query"], features["gallery"]).shared_cameras(people)
+    found = CameraCoverage.of(features["query"], features["gallery"]).shared_cameras(people)
     assert crowd(found) >= people
     assert all(crowd(more) < people for more in combinations(range(7), len(found) + 1))
     rows = score(arrays, ["fsp"], ["mean"], shared_people=people)["rows"]
     assert rows[-1]["queries"] == crowd(found) * len(found)
 
 
-def test_gallery_crops_fill_the_gaps_in_the_queries():
-    arrays = feature_arrays(crops=1)
+def test_gallery_crops_move_to_the_gaps_in_the_queries():
+    arrays = feature_arrays()
     kept = np.unique(arrays["query_person"], return_index=True)[1]
     sparse = {key: value[kept] if "query" in key else value for key, value in arrays.items()}
     full, filled = (score(a, ["fsp"], ["mean"], more_views=True)["rows"] for a in (arrays, sparse))
     assert full == score(arrays, ["fsp"], ["mean"])["rows"]
     assert [row["queries"] for row in filled] == [row["queries"] for row in full]
+    moved = FeatureSet.from_arrays(sparse).with_more_views(0)
+    assert len(moved["query"]) == len(arrays["query_person"])
+    assert not np.isin(moved["query"].features[:, 0], moved["gallery"].features[:, 0]).any()
 
 
 def test_single_shot_matches_its_exact_expectation():

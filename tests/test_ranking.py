@@ -4,15 +4,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reid_jax.evaluation.distances import Euclidean, nearest
-from reid_jax.evaluation.ranking import Lists, list_metrics, match_ranks
-from reid_jax.evaluation.rerank import Reranker
+from reid_jax.evaluation.metrics import DistanceBlock, list_metrics, match_ranks
+from reid_jax.matching.distances import Euclidean, nearest
+from reid_jax.matching.rerank import Reranker
 
 seeds = st.integers(0, 2**32 - 1)
 
 
 def metrics(distances, matches):
-    return list_metrics(match_ranks(Lists(np.array([distances], float), np.array([matches]))))[0]
+    return list_metrics(
+        match_ranks(DistanceBlock(np.array([distances], float), np.array([matches])))
+    )[0]
 
 
 def test_worked_examples_of_both_average_precisions():
@@ -32,7 +34,7 @@ def test_counting_equals_a_stable_sort_even_with_ties(seed, size, levels):
     right[np.arange(5), rng.integers(size, size=5)] = True
     listed |= right
     matches = np.where(right, np.arange(size), -1)
-    actual = list_metrics(match_ranks(Lists(distances, matches, listed)))
+    actual = list_metrics(match_ranks(DistanceBlock(distances, matches, listed)))
     for row, kept in enumerate(listed):
         expected = oracles.list_metrics(distances[row, kept], right[row, kept])
         np.testing.assert_allclose(100 * actual[row, 1:], expected[3:])

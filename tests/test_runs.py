@@ -8,7 +8,7 @@ import pytest
 from conftest import QUICK, cli, feature_arrays, python, refusal, results_of, rows_by_key
 
 from reid_jax import FeatureSet, Run, score
-from reid_jax.evaluation.methods import COMPARED
+from reid_jax.matching.methods import COMPARED
 
 FEATURES = ["--config.fusion.steps=20", "--config.fusion.width=16", "--config.fusion.batch_size=8"]
 

@@ -34,7 +34,7 @@ def test_random_batches_are_full_and_use_each_image_once_an_epoch(seed, batch):
 @given(seeds, steps)
 def test_a_batch_holds_distinct_people_and_repeats_images_only_when_it_must(seed, step):
     person, _ = labels(seed)
-    rows = samplers.PeopleAndImages(person, 5, 3, seed)(step)["rows"].reshape(5, 3)
+    rows = samplers.PKSampler(person, 5, 3, seed)(step)["rows"].reshape(5, 3)
     assert len(set(person[rows[:, 0]])) == 5
     for own in rows:
         assert len(set(person[own])) == 1
@@ -67,7 +67,7 @@ def test_a_batch_depends_on_its_step_and_not_on_those_before(seed, step):
     person, camera = labels(seed)
     for make in (
         lambda: samplers.RandomImages(person, 8, seed),
-        lambda: samplers.PeopleAndImages(person, 4, 2, seed),
+        lambda: samplers.PKSampler(person, 4, 2, seed),
         lambda: samplers.CameraSequences(person, camera, 4, seed),
     ):
         used = make()
@@ -77,7 +77,7 @@ def test_a_batch_depends_on_its_step_and_not_on_those_before(seed, step):
 
 def test_too_few_people_are_refused_with_both_numbers():
     with pytest.raises(UserError, match=r"16 people.*only 3"):
-        samplers.PeopleAndImages(np.arange(3), 16, 4, 0)
+        samplers.PKSampler(np.arange(3), 16, 4, 0)
 
 
 IMAGES = np.random.default_rng(0).integers(1, 255, (64, 16, 8, 3), np.uint8)

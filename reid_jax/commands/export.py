@@ -15,5 +15,5 @@ def execute(args: argparse.Namespace) -> None:
     from reid_jax.retrieval.export import export
     from reid_jax.retrieval.run import Run
 
-    export(Run.load(args.run).embedder, files.absolute(args.out))
+    export(Run.load(args.run), files.absolute(args.out))
     print(f"Wrote the model to {args.out}")

@@ -11,7 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> None:
     from reid_jax import files
-    from reid_jax.data.extract import extract
+    from reid_jax.papers.siamese_cascade.extract import extract
 
     records = extract(args.videos, files.absolute(args.out))
     walkers = len(set(zip(records.camera, records.track)))

@@ -23,8 +23,8 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> None:
-    from reid_jax.experiments.overrides import load_config
-    from reid_jax.experiments.runner import run
+    from reid_jax.experiments.overrides import flagged, load_config
+    from reid_jax.runner import run
 
     path, _, recipe = args.config.partition(":")
     if path in CONFIGS and (spec := importlib.util.find_spec(f"reid_jax.configs.{path}")):
@@ -33,4 +33,5 @@ def execute(args: argparse.Namespace) -> None:
     if args.show_config:
         print(json.dumps(dataclasses.asdict(config), indent=2))
     else:
-        run(config, os.path.splitext(os.path.basename(path))[0], args.workdir, args.eval_only)
+        name = os.path.splitext(os.path.basename(path))[0]
+        run(config, name, args.workdir, args.eval_only, flagged(args.overrides))

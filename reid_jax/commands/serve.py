@@ -30,8 +30,8 @@ def execute(args: argparse.Namespace) -> None:
         import_extra(module, "console")
     from reid_jax import devices
     from reid_jax.console.access import Access
-    from reid_jax.console.desk import Desk
     from reid_jax.console.server import serve
+    from reid_jax.console.service import ConsoleService
     from reid_jax.retrieval.run import Run, image_folder
 
     access = Access(args.host, args.token, tuple(args.allow_host))
@@ -42,5 +42,7 @@ def execute(args: argparse.Namespace) -> None:
         run.gallery(features, args.false_match_rate),
         image_folder(features, args.root),
     )
-    desk = Desk(features, gallery, folder, run.embed, args.log, args.method, args.study)
-    serve(desk, access, args.port, args.open)
+    service = ConsoleService(
+        features, gallery, folder, run.embed, args.log, args.method, args.study
+    )
+    serve(service, access, args.port, args.open)

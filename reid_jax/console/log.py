@@ -73,7 +73,7 @@ class Log:
             return self._database.execute(sql, list(columns.values())).lastrowid or 0
 
 
-def standing(events: list[sqlite3.Row]) -> list[sqlite3.Row]:
+def decisions_in_force(events: list[sqlite3.Row]) -> list[sqlite3.Row]:
     """Return the decisions that have not been undone."""
     decisions: list[sqlite3.Row] = []
     for event in events:

@@ -16,7 +16,7 @@ from fastapi.staticfiles import StaticFiles
 from pydantic import BaseModel, Field
 
 from reid_jax.console.access import HEADERS, Access
-from reid_jax.console.desk import Desk
+from reid_jax.console.service import ConsoleService
 from reid_jax.console.study import study_sections
 from reid_jax.errors import UserError
 from reid_jax.progress import note
@@ -39,7 +39,7 @@ class Event(BaseModel):
     method: str | None = Field(None, max_length=100)
 
 
-def create_app(desk: Desk, access: Access) -> FastAPI:
+def create_app(service: ConsoleService, access: Access) -> FastAPI:
     app = FastAPI(openapi_url=None)  # Its documentation pages would load scripts from the internet.
 
     @app.middleware("http")
@@ -65,55 +65,55 @@ def create_app(desk: Desk, access: Access) -> FastAPI:
 
     @app.get("/api/overview")
     def overview() -> dict[str, Any]:
-        return desk.overview()
+        return service.overview()
 
     @app.post("/api/searches")
     def start(query: Start) -> dict[str, Any]:
-        return desk.describe(desk.start(query.row), None, 1)
+        return service.describe(service.start(query.row), None, 1)
 
     @app.post("/api/uploads")
     async def upload(request: Request) -> dict[str, Any]:
         data = await request.body()
-        return await run_in_threadpool(lambda: desk.describe(desk.upload(data), None, 1))
+        return await run_in_threadpool(lambda: service.describe(service.upload(data), None, 1))
 
     @app.get("/api/searches/{search}")
     def resume(search: Id) -> dict[str, Any]:
-        return desk.describe(search, None, 1)
+        return service.describe(search, None, 1)
 
     @app.post("/api/searches/{search}/events")
     def act(search: Id, event: Event) -> dict[str, Any]:
-        logged = desk.act(search, event.model_dump())
+        logged = service.act(search, event.model_dump())
         if event.kind in ("confirm", "absent"):
-            return desk.describe(search, None, 1)
-        return desk.describe(search, logged["camera"], event.page)
+            return service.describe(search, None, 1)
+        return service.describe(search, logged["camera"], event.page)
 
     @app.get("/api/searches/{search}/export")
     def export(search: Id) -> Response:
         download = {"Content-Disposition": f'attachment; filename="search-{search}.csv"'}
         # The byte-order mark makes spreadsheets read it as UTF-8.
-        return Response(desk.export(search).encode("utf-8-sig"), 200, download, "text/csv")
+        return Response(service.export(search).encode("utf-8-sig"), 200, download, "text/csv")
 
     @app.get("/pictures/search/{search}")
     def query_picture(search: Id) -> Response:
-        return Response(desk.log.search(search)["picture"], media_type="image/jpeg")
+        return Response(service.log.search(search)["picture"], media_type="image/jpeg")
 
     @app.get("/pictures/{split}/{row}")
     def picture(split: str, row: Id) -> Response:
         cache = {"Cache-Control": "private, max-age=3600"}
-        return Response(desk.picture(split, row), 200, cache, "image/jpeg")
+        return Response(service.picture(split, row), 200, cache, "image/jpeg")
 
     @app.get("/study")
     def study() -> Response:
         from reid_jax.report.page import render  # Matplotlib is slow to import.
 
-        notes = [f"{len(desk.log.studied())} searches were made in study mode."]
-        return HTMLResponse(render("Study report", notes, study_sections(desk.log)))
+        notes = [f"{len(service.log.studied())} searches were made in study mode."]
+        return HTMLResponse(render("Study report", notes, study_sections(service.log)))
 
     app.mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True))
     return app
 
 
-def serve(desk: Desk, access: Access, port: int, open_browser: bool) -> None:
+def serve(service: ConsoleService, access: Access, port: int, open_browser: bool) -> None:
     is_ipv6 = ":" in access.host
     try:
         family = socket.AF_INET6 if is_ipv6 else socket.AF_INET
@@ -123,11 +123,11 @@ def serve(desk: Desk, access: Access, port: int, open_browser: bool) -> None:
             f"Cannot listen on {access.host}:{port} ({error}). Try --port 0."
         ) from error
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or each reply waits 40 ms.
-    desk.warm_up()
+    service.warm_up()
     host = f"[{access.host}]" if is_ipv6 else access.host
     address = f"http://{host}:{listener.getsockname()[1]}/"
-    note(f"Searches are kept in {desk.log.path}")
+    note(f"Searches are kept in {service.log.path}")
     print(f"The console is at {address}{'?token=...' * bool(access.token)}", flush=True)
     if open_browser:
         webbrowser.open(address + f"?token={quote(access.token)}" * bool(access.token))
-    uvicorn.Server(uvicorn.Config(create_app(desk, access), log_level="warning")).run([listener])
+    uvicorn.Server(uvicorn.Config(create_app(service, access), log_level="warning")).run([listener])

@@ -3,8 +3,8 @@
 import collections
 from statistics import mean
 
-from reid_jax.console.desk import NO_FUSION
-from reid_jax.console.log import Log, standing
+from reid_jax.console.log import Log, decisions_in_force
+from reid_jax.console.service import NO_FUSION
 from reid_jax.report.sections import Line, Plot, Section, Table
 
 ARMS = ("fusion", "no fusion")
@@ -15,7 +15,7 @@ def study_sections(log: Log) -> list[Section]:
     seconds, ranks = collections.defaultdict(list), collections.defaultdict(list)
     for search in log.studied():
         arm, since, step = ARMS[search["method"] == NO_FUSION], search["at"], 0
-        for event in standing(log.events(search["id"])):
+        for event in decisions_in_force(log.events(search["id"])):
             if event["kind"] == "confirm" and event["rank"]:
                 step += 1
                 seconds[arm, step].append(event["at"] - since)

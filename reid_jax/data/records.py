@@ -59,6 +59,7 @@ class Records:
             person=self.person if (self.person != "").any() else None,
             time=self.time if np.isfinite(self.time).any() else None,
             path=self.path,
+            track=self.track if (self.track != "").any() else None,
         )
 
 

@@ -27,7 +27,7 @@ class RandomImages:
         return {"rows": rows.astype(np.int32), "person": self.person[rows]}
 
 
-class PeopleAndImages:
+class PKSampler:
     """Several images of each of several people, repeating images only where a person lacks more."""
 
     def __init__(self, person: np.ndarray, people: int, images: int, seed: int) -> None:
@@ -49,20 +49,20 @@ class PeopleAndImages:
         return np.resize(rng.permutation(rows), self.images)
 
 
-class CrossCameraPairs(PeopleAndImages):
-    """Two images of each person, from two cameras if possible. One that `asks` goes first."""
+class CrossCameraPairs(PKSampler):
+    """Two images of each person, from two cameras if possible. A probe goes first."""
 
     def __init__(
-        self, person: np.ndarray, camera: np.ndarray, asks: np.ndarray, people: int, seed: int
+        self, person: np.ndarray, camera: np.ndarray, is_probe: np.ndarray, people: int, seed: int
     ) -> None:
         super().__init__(person, people, 2, seed)
-        self.camera, self.asks = camera, asks
+        self.camera, self.is_probe = camera, is_probe
 
     def _images(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         rows = rng.permutation(rows)
         elsewhere = rows[self.camera[rows] != self.camera[rows[0]]]
         pair = np.array([rows[0], elsewhere[0] if len(elsewhere) else rows[-1]])
-        return pair[np.argsort(~self.asks[pair], kind="stable")]
+        return pair[np.argsort(~self.is_probe[pair], kind="stable")]
 
 
 class CameraSequences:

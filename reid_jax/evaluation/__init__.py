@@ -1,1 +1,1 @@
-"""Protocols, metrics and fusion methods, in NumPy and SciPy alone."""
+"""Protocols, metrics and intervals."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from reid_jax.evaluation.scoring import MEASURES, Tally
+from reid_jax.evaluation.scoring import MEASURES, MetricSums
 
 RESAMPLES = 2_000
 
@@ -28,10 +28,10 @@ def resampled_means(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
         return (draws @ sums[present] / (draws @ counts[present])).mean(1)
 
 
-def resampled(tally: Tally, measure: str, ks: Sequence[int]) -> np.ndarray:
+def resampled(totals: MetricSums, measure: str, ks: Sequence[int]) -> np.ndarray:
     columns = np.array(ks) - 1
     return resampled_means(
-        tally.sums[:, columns, MEASURES.index(measure)], tally.queries[:, columns]
+        totals.sums[:, columns, MEASURES.index(measure)], totals.queries[:, columns]
     )
 
 
@@ -41,11 +41,13 @@ def estimate(name: str, values: np.ndarray) -> dict[str, object]:
     return {name: round(float(values[0]), 4), f"{name}_ci": interval.round(4).tolist()}
 
 
-def estimates(tally: Tally, ks: Sequence[int], baselines: dict[str, Tally]) -> dict[str, object]:
+def estimates(
+    totals: MetricSums, ks: Sequence[int], baselines: dict[str, MetricSums]
+) -> dict[str, object]:
     """Return rank-1 and mAP averaged over `ks`, and their paired gains over each baseline."""
     row: dict[str, object] = {}
     for measure in ("rank1", "mAP"):
-        values = resampled(tally, measure, ks)
+        values = resampled(totals, measure, ks)
         row |= estimate(measure, values)
         for name, baseline in baselines.items():
             row |= estimate(f"{measure}_vs_{name}", values - resampled(baseline, measure, ks))

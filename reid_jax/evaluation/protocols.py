@@ -1,4 +1,4 @@
-"""Protocols. Each turns labels alone into a plan: which views search which gallery crops."""
+"""Protocols. Each turns labels alone into trials: which views search which gallery crops."""
 
 import collections
 import math
@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from reid_jax.errors import UserError, check_range
-from reid_jax.evaluation.network import Network
+from reid_jax.evaluation.coverage import CameraCoverage
 from reid_jax.features import Rows
 
 MAX_PROBES = 2_000_000
@@ -29,7 +29,7 @@ class Rules:
     gallery_cameras: int = 1  # In each gallery of FSP.
     any_gallery_camera: bool = False  # In FSP a person need be in only one of them.
     max_query_cameras: int = 0  # 0 is no cap.
-    min_people: int = 1  # Trials with fewer are dropped.
+    min_people: int = 1  # TrialCameras with fewer are dropped.
     cameras: tuple[str, ...] = ()  # Keep FSP and VSP to these.
     shared_people: int = 0  # Or to the largest set of cameras that shares this many people.
     more_views: bool = False  # Fill the gaps in the queries with gallery crops.
@@ -39,7 +39,7 @@ class Rules:
         check_range("eval", self, gallery_cameras=(1, math.inf), **counts)
 
 
-class Trials(NamedTuple):
+class TrialCameras(NamedTuple):
     cameras: np.ndarray  # bool [trials, cameras]: which each trial searches.
     of_probe: np.ndarray
 
@@ -55,7 +55,9 @@ class Probes:
     rows: Rows
     views: np.ndarray  # [probes, most views]: query rows in camera order, padded with -1.
     weight: np.ndarray  # [probes]: how many queries each stands for.
-    trials: Trials | None = None  # Where they search different cameras among those rows.
+    trial_cameras: TrialCameras | None = (
+        None  # Where they search different cameras among those rows.
+    )
 
     @property
     def k(self) -> np.ndarray:
@@ -63,9 +65,9 @@ class Probes:
 
 
 @dataclass(frozen=True)
-class Plan:
+class Trials:
     protocol: str
-    network: Network
+    coverage: CameraCoverage
     probes: Sequence[Probes]
     skipped: int = 0  # Queries with no match to find.
     exclude_same_camera: bool = False
@@ -75,33 +77,33 @@ class Plan:
         return max(probes.views.shape[1] for probes in self.probes)
 
 
-def cmc(network: Network, rules: Rules, seed: int = 0) -> Plan:
+def cmc(coverage: CameraCoverage, rules: Rules, seed: int = 0) -> Trials:
     """Each query image searches the whole gallery."""
-    rows = _single_queries(network, rules)
+    rows = _single_queries(coverage, rules)
     probes = Probes("all", slice(None), rows[:, None], np.ones(len(rows)))
-    skipped = len(network.query_person) - len(rows)
-    return Plan("cmc", network, [probes], skipped, rules.exclude_same_camera)
+    skipped = len(coverage.query_person) - len(rows)
+    return Trials("cmc", coverage, [probes], skipped, rules.exclude_same_camera)
 
 
-def single_shot(network: Network, rules: Rules, seed: int = 0) -> Plan:
+def single_shot(coverage: CameraCoverage, rules: Rules, seed: int = 0) -> Trials:
     """As for CUHK03: the gallery is one random crop of each person, from other cameras."""
-    findable = _single_queries(network, rules)
+    findable = _single_queries(coverage, rules)
     rng = np.random.default_rng(seed)
     probes = []
-    for camera in np.unique(network.query_camera[findable]):
-        views = findable[network.query_camera[findable] == camera, None]
-        closed = (network.gallery_camera == camera) & rules.exclude_same_camera
+    for camera in np.unique(coverage.query_camera[findable]):
+        views = findable[coverage.query_camera[findable] == camera, None]
+        closed = (coverage.gallery_camera == camera) & rules.exclude_same_camera
         weight = np.full(len(views), 1 / SINGLE_SHOT_DRAWS)
         for _ in range(SINGLE_SHOT_DRAWS):
             rows = rng.permutation(np.flatnonzero(~closed))
-            first = np.unique(network.gallery_identity[rows], return_index=True)[1]
-            probes.append(Probes(network.cameras[camera], np.sort(rows[first]), views, weight))
-    return Plan("single_shot", network, probes, len(network.query_person) - len(findable))
+            first = np.unique(coverage.gallery_identity[rows], return_index=True)[1]
+            probes.append(Probes(coverage.cameras[camera], np.sort(rows[first]), views, weight))
+    return Trials("single_shot", coverage, probes, len(coverage.query_person) - len(findable))
 
 
-def vsp(network: Network, rules: Rules, seed: int = 0) -> Plan:
+def vsp(coverage: CameraCoverage, rules: Rules, seed: int = 0) -> Trials:
     """The Variable Set Protocol: any set of cameras queries all the others."""
-    usable, sightings = _sightings(network, rules, seed)
+    usable, sightings = _sightings(coverage, rules, seed)
     cap = rules.max_query_cameras or len(usable)
     sizes = [(len(views), range(1, min(cap, len(views)) + 1)) for views, _ in sightings]
     _check_size("VSP", sum(math.comb(count, k) for count, ks in sizes for k in ks))
@@ -122,14 +124,14 @@ def vsp(network: Network, rules: Rules, seed: int = 0) -> Plan:
         row[list(cameras)] = False
     views_of = _padded([views for found in trials.values() for views in found])
     trial = np.repeat(np.arange(len(trials)), [len(found) for found in trials.values()])
-    rows = slice(None) if usable.all() else np.flatnonzero(usable[network.gallery_camera])
-    probes = Probes("all", rows, views_of, np.ones(len(trial)), Trials(searched, trial))
-    return Plan("vsp", network, [probes])
+    rows = slice(None) if usable.all() else np.flatnonzero(usable[coverage.gallery_camera])
+    probes = Probes("all", rows, views_of, np.ones(len(trial)), TrialCameras(searched, trial))
+    return Trials("vsp", coverage, [probes])
 
 
-def fsp(network: Network, rules: Rules, seed: int = 0) -> Plan:
+def fsp(coverage: CameraCoverage, rules: Rules, seed: int = 0) -> Trials:
     """The Fixed Set Protocol: the gallery and the people stay fixed while views are added."""
-    usable, sightings = _sightings(network, rules, seed)
+    usable, sightings = _sightings(coverage, rules, seed)
     others = int(usable.sum()) - rules.gallery_cameras
     size = min(rules.max_query_cameras or others, others)
     trials: dict[tuple[Cameras, Cameras], list[Cameras]] = collections.defaultdict(list)
@@ -155,17 +157,17 @@ def fsp(network: Network, rules: Rules, seed: int = 0) -> Plan:
         raise Unsupported(_why_no_fsp(rules, size, widest))
     probes = [
         Probes(
-            "+".join(network.cameras[list(gallery)]),
-            np.flatnonzero(np.isin(network.gallery_camera, gallery)),
+            "+".join(coverage.cameras[list(gallery)]),
+            np.flatnonzero(np.isin(coverage.gallery_camera, gallery)),
             _padded(list(counted)),
             np.array(list(counted.values()), float),
         )
         for gallery, counted in counts.items()
     ]
-    return Plan("fsp", network, probes)
+    return Trials("fsp", coverage, probes)
 
 
-PROTOCOLS: dict[str, Callable[[Network, Rules, int], Plan]] = {
+PROTOCOLS: dict[str, Callable[[CameraCoverage, Rules, int], Trials]] = {
     "cmc": cmc,
     "fsp": fsp,
     "vsp": vsp,
@@ -173,17 +175,17 @@ PROTOCOLS: dict[str, Callable[[Network, Rules, int], Plan]] = {
 }
 
 
-def _single_queries(network: Network, rules: Rules) -> np.ndarray:
+def _single_queries(coverage: CameraCoverage, rules: Rules) -> np.ndarray:
     if rules.more_views:
         raise Unsupported("more_views would change CMC's queries. Use it with FSP or VSP alone.")
-    return _findable(network, rules.exclude_same_camera)
+    return _findable(coverage, rules.exclude_same_camera)
 
 
-def _findable(network: Network, exclude_same_camera: bool) -> np.ndarray:
+def _findable(coverage: CameraCoverage, exclude_same_camera: bool) -> np.ndarray:
     """Return the query rows that have a true match in the gallery."""
-    counts = network.gallery_counts()
-    anywhere = counts.sum(1)[network.query_person]
-    own_camera = counts[network.query_person, network.query_camera]
+    counts = coverage.gallery_counts()
+    anywhere = counts.sum(1)[coverage.query_person]
+    own_camera = counts[coverage.query_person, coverage.query_camera]
     rows = np.flatnonzero(anywhere - own_camera * exclude_same_camera)
     if not anywhere.any():
         raise Unsupported("No query's person is in the gallery. Check that their names agree.")
@@ -197,14 +199,14 @@ def _findable(network: Network, exclude_same_camera: bool) -> np.ndarray:
 
 
 def _sightings(
-    network: Network, rules: Rules, seed: int
+    coverage: CameraCoverage, rules: Rules, seed: int
 ) -> tuple[np.ndarray, list[tuple[dict[int, int], set[int]]]]:
     """Return the cameras in use, and each person's query row by camera and gallery cameras."""
-    _findable(network, exclude_same_camera=True)
-    shared = network.shared_cameras(rules.shared_people) if rules.shared_people else ()
-    usable = network.among(rules.cameras or shared)
-    views = np.where(usable, network.views(seed), -1).tolist()
-    in_gallery = (network.gallery_counts() > 0) & usable
+    _findable(coverage, exclude_same_camera=True)
+    shared = coverage.shared_cameras(rules.shared_people) if rules.shared_people else ()
+    usable = coverage.among(rules.cameras or shared)
+    views = np.where(usable, coverage.views(seed), -1).tolist()
+    in_gallery = (coverage.gallery_counts() > 0) & usable
     return usable, [
         ({c: row for c, row in enumerate(rows) if row >= 0}, set(np.flatnonzero(seen).tolist()))
         for rows, seen in zip(views, in_gallery)

@@ -7,11 +7,11 @@ from typing import Any
 from reid_jax import files
 from reid_jax.errors import UserError, check_choice
 from reid_jax.evaluation import results
-from reid_jax.evaluation.methods import GRUS, METHODS, POOLING, check_names, check_usable
-from reid_jax.evaluation.network import Network
+from reid_jax.evaluation.coverage import CameraCoverage
 from reid_jax.evaluation.protocols import PROTOCOLS, Rules, Unsupported
 from reid_jax.evaluation.results_file import results_content
 from reid_jax.features import FeatureSet
+from reid_jax.matching.methods import GRUS, METHODS, POOLING, check_names, check_usable
 
 USUAL_PROTOCOLS = ("cmc", "fsp", "vsp")
 
@@ -50,23 +50,23 @@ def score(
     )
     data = data.normalized() if normalize else data
     data = data.with_more_views(seed) if settings.more_views else data
-    network = Network.of(data.labelled("query"), data.labelled("gallery"))
+    coverage = CameraCoverage.of(data.labelled("query"), data.labelled("gallery"))
     check_usable(methods, data["gallery"], data.training(held_out=False))
 
-    plans, notes = [], []
+    all_trials, notes = [], []
     for name in dict.fromkeys(protocols or USUAL_PROTOCOLS):
         try:
-            plans.append(PROTOCOLS[name](network, settings, seed))
+            all_trials.append(PROTOCOLS[name](coverage, settings, seed))
         except Unsupported as reason:
             if protocols or name == "cmc":
                 raise UserError(f"{data.name}: {reason}") from None
             notes.append(f"{name.upper()} was left out. {reason}")
-    tallies = results.evaluate(data, plans, {name: METHODS[name] for name in methods}, rerank)
+    sums = results.evaluate(data, all_trials, {name: METHODS[name] for name in methods}, rerank)
     config = {"methods": methods, "rerank": rerank, "normalize": normalize, "seed": seed}
     meta = {
         "config": config | dataclasses.asdict(settings),
         "data": data.name,
         "notes": notes,
-        "skipped_queries": max(plan.skipped for plan in plans),
+        "skipped_queries": max(trials.skipped for trials in all_trials),
     }
-    return results_content(results.rows(tallies, rerank), meta, summary=results.summary(tallies))
+    return results_content(results.rows(sums, rerank), meta, summary=results.summary(sums))

@@ -1,4 +1,4 @@
-"""Runs a plan with one method, in blocks, and tallies the metrics by person and by k."""
+"""Runs a protocol's trials with one method, in blocks, and sums the metrics by person and by k."""
 
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from reid_jax.evaluation.distances import BLOCK, blocks
-from reid_jax.evaluation.matchers import Fuse, Matcher
-from reid_jax.evaluation.protocols import Plan, Probes
-from reid_jax.evaluation.ranking import Lists, list_metrics, match_ranks
+from reid_jax.evaluation.metrics import DistanceBlock, list_metrics, match_ranks
+from reid_jax.evaluation.protocols import Probes, Trials
 from reid_jax.features import Crops, Rows
 from reid_jax.labels import groups
+from reid_jax.matching.distances import BLOCK, blocks
+from reid_jax.matching.fusions import Fuse, Matcher
 
 CURVE_RANKS = 50
 CURVE = tuple(f"rank{rank}" for rank in range(1, CURVE_RANKS + 1))
@@ -23,7 +23,7 @@ Compare = Callable[[np.ndarray, Rows], Fuse]
 
 
 @dataclass(frozen=True)
-class Tally:
+class MetricSums:
     """Sums by person, so that a bootstrap can resample people. Metrics are percentages."""
 
     queries: np.ndarray  # [people, most views]
@@ -33,16 +33,16 @@ class Tally:
     def ks(self) -> list[int]:
         return (np.flatnonzero(self.queries.any(0)) + 1).tolist()
 
-    def __add__(self, other: "Tally") -> "Tally":
-        return Tally(self.queries + other.queries, self.sums + other.sums)
+    def __add__(self, other: "MetricSums") -> "MetricSums":
+        return MetricSums(self.queries + other.queries, self.sums + other.sums)
 
     @classmethod
-    def of_splits(cls, tallies: Sequence["Tally"]) -> "Tally":
+    def of_splits(cls, sums: Sequence["MetricSums"]) -> "MetricSums":
         """Pool the test people of several splits."""
-        width = min(each.queries.shape[1] for each in tallies)
+        width = min(each.queries.shape[1] for each in sums)
         return cls(
-            np.concatenate([each.queries[:, :width] for each in tallies]),
-            np.concatenate([each.sums[:, :width] for each in tallies]),
+            np.concatenate([each.queries[:, :width] for each in sums]),
+            np.concatenate([each.sums[:, :width] for each in sums]),
         )
 
     def means(self, k: int) -> dict[str, float]:
@@ -65,51 +65,51 @@ def by_distances(distances: Callable[[np.ndarray], np.ndarray]) -> Compare:
     return compare
 
 
-def tally(plan: Plan, compare: Compare, *, fused: bool = True) -> Tally:
+def sum_metrics(trials: Trials, compare: Compare, *, fused: bool = True) -> MetricSums:
     """Score every probe. With `fused=False` each view searches alone, and metrics are averaged."""
-    shape = (plan.network.people, plan.most_views)
+    shape = (trials.coverage.people, trials.most_views)
     queries, firsts = np.zeros(shape), np.zeros((*shape, CURVE_RANKS + 1))
     others = np.zeros((*shape, 4))
-    for probes in plan.probes:
+    for probes in trials.probes:
         ranked, owner, source = (probes, slice(None), slice(None)) if fused else _alone(probes)
         metrics = np.empty((len(ranked.views), 4))
-        for index, lists in ranked_lists(plan, ranked, compare):
+        for index, lists in ranked_lists(trials, ranked, compare):
             metrics[index] = list_metrics(match_ranks(lists))
         first, precisions = metrics[source, 0], 100 * metrics[source, 1:]
         k = probes.k[owner]
         weight = probes.weight[owner] / (1 if fused else k)
-        cell = plan.network.query_person[probes.views[owner, 0]], k - 1
+        cell = trials.coverage.query_person[probes.views[owner, 0]], k - 1
         np.add.at(queries, cell, weight)
         np.add.at(firsts, (*cell, np.minimum(first - 1, CURVE_RANKS).astype(int)), 100 * weight)
         np.add.at(others, cell, weight[:, None] * np.column_stack([precisions, first]))
-    return Tally(queries, np.concatenate([firsts.cumsum(-1)[..., :-1], others], axis=-1))
+    return MetricSums(queries, np.concatenate([firsts.cumsum(-1)[..., :-1], others], axis=-1))
 
 
 def ranked_lists(
-    plan: Plan, probes: Probes, compare: Compare
-) -> Iterator[tuple[np.ndarray, Lists]]:
+    trials: Trials, probes: Probes, compare: Compare
+) -> Iterator[tuple[np.ndarray, DistanceBlock]]:
     """Yield blocks of probes, by index, with their lists."""
-    network, k = plan.network, probes.k
-    camera = network.gallery_camera[probes.rows]
-    find_matches = _match_finder(network.gallery_person[probes.rows], network.people)
-    in_gallery = np.unique(network.gallery_camera)
+    coverage, k = trials.coverage, probes.k
+    camera = coverage.gallery_camera[probes.rows]
+    find_matches = _match_finder(coverage.gallery_person[probes.rows], coverage.people)
+    in_gallery = np.unique(coverage.gallery_camera)
 
-    def lists(index: np.ndarray, views: np.ndarray, fuse: Fuse) -> Lists:
+    def lists(index: np.ndarray, views: np.ndarray, fuse: Fuse) -> DistanceBlock:
         sets = probes.views[index, : k[index[0]]]
-        matches = find_matches(network.query_person[sets[:, 0]])
+        matches = find_matches(coverage.query_person[sets[:, 0]])
         searched = listed = None
-        if probes.trials:
-            cameras = probes.trials.searched(index)
+        if probes.trial_cameras:
+            cameras = probes.trial_cameras.searched(index)
             searched, listed = cameras[:, in_gallery], cameras.take(camera, axis=1)
-        elif plan.exclude_same_camera:
+        elif trials.exclude_same_camera:
             listed = np.ones((len(index), len(camera)), bool)
-            own = (matches >= 0) & (camera[matches] == network.query_camera[sets])
+            own = (matches >= 0) & (camera[matches] == coverage.query_camera[sets])
             listed[own.nonzero()[0], matches[own]] = False
         if listed is not None:
             matches[~np.take_along_axis(listed, matches, 1)] = -1
-        return Lists(fuse(np.searchsorted(views, sets), searched), matches, listed)
+        return DistanceBlock(fuse(np.searchsorted(views, sets), searched), matches, listed)
 
-    for block in _person_blocks(network.query_person, probes.views, max(64, BLOCK // len(camera))):
+    for block in _person_blocks(coverage.query_person, probes.views, max(64, BLOCK // len(camera))):
         views = np.setdiff1d(probes.views[block], -1)
         fuse = compare(views, probes.rows)
         for size in np.unique(k[block]):
@@ -143,8 +143,12 @@ def _alone(probes: Probes) -> tuple[Probes, Rows, Rows]:
     """Return the distinct one-view probes, and for each view its old probe and its new one."""
     owner, step = np.nonzero(probes.views >= 0)
     view = probes.views[owner, step]
-    if probes.trials:  # No two of a trial's probes share a view.
-        trials = probes.trials._replace(of_probe=probes.trials.of_probe[owner])
-        return dataclasses.replace(probes, views=view[:, None], trials=trials), owner, slice(None)
+    if probes.trial_cameras:  # No two of a trial's probes share a view.
+        trials = probes.trial_cameras._replace(of_probe=probes.trial_cameras.of_probe[owner])
+        return (
+            dataclasses.replace(probes, views=view[:, None], trial_cameras=trials),
+            owner,
+            slice(None),
+        )
     distinct, source = np.unique(view, return_inverse=True)
     return dataclasses.replace(probes, views=distinct[:, None]), owner, source

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from ml_collections import ConfigDict
 
 from reid_jax.errors import UserError, check_choice, check_range
-from reid_jax.evaluation.methods import check_names
 from reid_jax.evaluation.protocols import Rules
 from reid_jax.experiments.datasets import DataSettings
-from reid_jax.experiments.recipes import RECIPES, Recipe
+from reid_jax.experiments.recipes import RECIPES, SIAMESE_RECIPES
+from reid_jax.matching.methods import check_names
 from reid_jax.retrieval.operator import Operator
 from reid_jax.settings import build
 from reid_jax.training.backbone import BackboneSettings
@@ -107,13 +107,13 @@ class Config:
             raise UserError(f"The `{recipe}` recipe needs --config.data.root=FOLDER or a CSV.")
 
 
-def base_config(
-    experiment: str, recipe: str, *sections: str, recipes: dict[str, Recipe] = RECIPES
-) -> ConfigDict:
-    """Return a locked config with the usual sections and those named."""
+def recipe_config(experiment: str, recipe: str) -> Config:
+    recipes = SIAMESE_RECIPES if experiment == "hierarchical" else RECIPES
     check_choice("recipe", recipe or "demo", recipes)
-    config = build(
-        Config, {"experiment": experiment, "recipe": recipe, **recipes[recipe or "demo"]}
-    )
-    values = dataclasses.asdict(config)
+    return build(Config, {"experiment": experiment, "recipe": recipe, **recipes[recipe or "demo"]})
+
+
+def base_config(experiment: str, recipe: str, *sections: str) -> ConfigDict:
+    """Return a locked config with the usual sections and those named."""
+    values = dataclasses.asdict(recipe_config(experiment, recipe))
     return ConfigDict({name: values[name] for name in (*ALWAYS, *sections)}).lock()

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 
 from reid_jax import devices
 from reid_jax.errors import UserError
-from reid_jax.evaluation.matchers import Method
-from reid_jax.evaluation.methods import GRUS, METHODS, check_usable, obstacle
 from reid_jax.experiments.pipeline import Pipeline
 from reid_jax.features import Crops, FeatureSet
+from reid_jax.matching.fusions import Method
+from reid_jax.matching.methods import GRUS, METHODS, check_usable, why_unusable
 from reid_jax.retrieval.gru import Gru
-from reid_jax.training.fusion import FusionTask, Member, sequences
+from reid_jax.training.fusion import FusionTask, GruVariant, sequences
+from reid_jax.workdir.keys import keyed
 from reid_jax.workdir.model_files import StoredModel
 from reid_jax.workdir.stages import Stage
 
@@ -25,52 +26,54 @@ class Fusions:
         labels, model = self.pipeline.labels, self.pipeline.model
         data = labels["gallery"], labels.training(held_out=False)
         absent = [name for name in GRUS if model and name not in model.stages]
-        usable = [name for name in default if name not in absent and not obstacle(name, *data)]
+        usable = [name for name in default if name not in absent and not why_unusable(name, *data)]
         names = self.config.eval.methods or usable
         check_usable(names, *data)
         learned = [name for name in names if name in GRUS]
         if model:
             grus = {name: model.gru(name) for name in learned}
         else:
-            grus = dict(zip(learned, self.grus([self.member(name) for name in learned])))
+            grus = dict(zip(learned, self.grus([self.variant(name) for name in learned])))
             self.add_to_manifest()
         return {name: grus[name].method() if name in grus else METHODS[name] for name in names}
 
-    def member(self, name: str) -> Member:
+    def variant(self, name: str) -> GruVariant:
         fusion = self.config.fusion
         without = dataclasses.replace(fusion, m_weight=0.0)
-        return Member(without if name == "gru" else fusion, self.config.seed)
+        return GruVariant(without if name == "gru" else fusion, self.config.seed)
 
-    def grus(self, members: Sequence[Member]) -> list[Gru]:
-        for member in members:  # Refuse unusable data before the backbone trains.
-            sequences(_training_crops(self.pipeline.labels), member)
-        missing = [member for member in dict.fromkeys(members) if not self._stage(member).is_done()]
+    def grus(self, variants: Sequence[GruVariant]) -> list[Gru]:
+        for variant in variants:  # Refuse unusable data before the backbone trains.
+            sequences(_training_crops(self.pipeline.labels), variant)
+        missing = [
+            variant for variant in dict.fromkeys(variants) if not self._stage(variant).is_done()
+        ]
         # Side by side, small GRUs fill an accelerator. On a CPU that only adds memory traffic.
-        for team in [[member] for member in missing] if devices.on_cpu() else [missing]:
-            if team:
-                self._train(team)
-        return [Gru(StoredModel.load(self._stage(member).folder)) for member in members]
+        for together in [[variant] for variant in missing] if devices.on_cpu() else [missing]:
+            if together:
+                self._train(together)
+        return [Gru(StoredModel.load(self._stage(variant).folder)) for variant in variants]
 
     def add_to_manifest(self) -> None:
         """Name any GRU that these settings have trained, now or in an earlier run."""
         if self.pipeline.features.training(held_out=False) is not None:
             for name in GRUS:
-                if (stage := self._stage(self.member(name))).is_done():
-                    self.pipeline.ledger.stages[name] = stage.folder
+                if (stage := self._stage(self.variant(name))).is_done():
+                    self.pipeline.record.stages[name] = stage.folder
 
-    def _train(self, team: list[Member]) -> None:
-        task = FusionTask(team, _training_crops(self.pipeline.features))
-        stages = [self._stage(member) for member in team]
+    def _train(self, together: list[GruVariant]) -> None:
+        task = FusionTask(together, _training_crops(self.pipeline.features))
+        stages = [self._stage(variant) for variant in together]
         sweep = Stage(self.pipeline.workdir, "sweep", {"members": [each.name for each in stages]})
-        trained = task.trained(self.pipeline.fit(task, sweep if len(team) > 1 else stages[0]))
+        trained = task.trained(self.pipeline.fit(task, sweep if len(together) > 1 else stages[0]))
         card = {"width": task.settings.width, "unit_length": self.config.data.normalize}
         for stage, variables in zip(stages, trained):
             stage.finish(StoredModel("fusion", card, variables).save)
-        if len(team) > 1:
+        if len(together) > 1:
             sweep.finish()
 
-    def _stage(self, member: Member) -> Stage:
-        inputs = {"settings": dataclasses.asdict(member.settings), "seed": member.seed}
+    def _stage(self, variant: GruVariant) -> Stage:
+        inputs = {"settings": keyed(variant.settings), "seed": variant.seed}
         return Stage(self.pipeline.workdir, "fusion", {**inputs, "data": self._fingerprint})
 
     @functools.cached_property

@@ -4,11 +4,11 @@ import numpy as np
 
 from reid_jax.errors import UserError
 from reid_jax.evaluation import intervals
-from reid_jax.evaluation.methods import COMPARED
 from reid_jax.evaluation.results import Row
-from reid_jax.experiments.findings import Findings
 from reid_jax.experiments.fusions import Fusions
+from reid_jax.experiments.outcome import Outcome
 from reid_jax.experiments.pipeline import Pipeline
+from reid_jax.matching.methods import COMPARED
 from reid_jax.progress import progress_bar
 from reid_jax.report.protocol_sections import caveats, lines, row_table
 from reid_jax.report.sections import Plot, Section
@@ -19,12 +19,12 @@ from reid_jax.retrieval.search import PAGE, Search
 Scans = dict[str, np.ndarray]  # A column for each field of Scan, and `person`.
 
 
-def measure(pipeline: Pipeline) -> Findings:
-    config, plan = pipeline.config, pipeline.plan("cmc")
-    if not plan.exclude_same_camera:
+def measure(pipeline: Pipeline) -> Outcome:
+    config, trials = pipeline.config, pipeline.trials("cmc")
+    if not trials.exclude_same_camera:
         raise UserError("The operator searches only other cameras. Leave exclude_same_camera on.")
     methods = Fusions(pipeline).methods(("single", "last_view", *COMPARED[1:]))
-    features, network, queries = pipeline.features, plan.network, plan.probes[0].views[:, 0]
+    features, coverage, queries = pipeline.features, trials.coverage, trials.probes[0].views[:, 0]
     if config.operator.queries:
         queries = np.random.default_rng(config.seed).permutation(queries)[: config.operator.queries]
     scans: dict[str, Scans] = {}
@@ -40,9 +40,9 @@ def measure(pipeline: Pipeline) -> Findings:
             )
             made: list[tuple] = []
             for row in queries:
-                person, rng = network.query_person[row], np.random.default_rng([config.seed, row])
+                person, rng = coverage.query_person[row], np.random.default_rng([config.seed, row])
                 search = Search(gallery, features["query"].anonymous()[row : row + 1], name)
-                own = config.operator.follow(search, network.gallery_person == person, rng)
+                own = config.operator.follow(search, coverage.gallery_person == person, rng)
                 made += [(person, *scan) for scan in own]
                 bar.update()
             scans[name] = dict(zip(("person", *Scan._fields), np.array(made, float).T))
@@ -54,7 +54,7 @@ def measure(pipeline: Pipeline) -> Findings:
         for step in range(1, int(own["step"].max()) + 1)
     ]
     no_match = [row for name, own in scans.items() for row in _no_match_rows(name, own)]
-    pipeline.ledger.note("The operator is simulated.")
+    pipeline.record.note("The operator is simulated.")
     columns = ["queries", "wrong_crops", "wrong_crops_vs_mean", "rank1", "first_page"]
     sections: list[Section] = [
         row_table("Per camera scanned", overall, ["method", *columns], caveats(scans)),
@@ -73,7 +73,7 @@ def measure(pipeline: Pipeline) -> Findings:
         sections.append(
             row_table(title, no_match, ["method", "k", "false_matches", "misses"], note)
         )
-    return Findings(by_step + no_match, sections, plan.skipped, {"summary": overall})
+    return Outcome(by_step + no_match, sections, trials.skipped, {"summary": overall})
 
 
 def _row(name: str, scans: Scans, chosen: np.ndarray | slice, mean: Scans | None) -> Row:

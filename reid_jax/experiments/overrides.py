@@ -38,6 +38,11 @@ def load_config(path: str, recipe: str, flags: Sequence[str]) -> Config:
     return build(Config, values)
 
 
+def flagged(flags: Sequence[str]) -> set[str]:
+    """Return the dotted names of the settings that flags set."""
+    return {name for name, _ in _pairs(flags)}
+
+
 def _settings(kind: type, values: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
     """Yield each dotted name with the dictionary that holds it, its key and its type."""
     for key, hint in typing.get_type_hints(kind).items():

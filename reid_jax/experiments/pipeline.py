@@ -11,8 +11,8 @@ from reid_jax.data.dataset import Dataset
 from reid_jax.data.feeds import Source
 from reid_jax.data.records import held_out_rows
 from reid_jax.errors import UserError
-from reid_jax.evaluation.network import Network
-from reid_jax.evaluation.protocols import PROTOCOLS, Plan
+from reid_jax.evaluation.coverage import CameraCoverage
+from reid_jax.evaluation.protocols import PROTOCOLS, Trials
 from reid_jax.experiments.config import Config
 from reid_jax.experiments.datasets import open_dataset
 from reid_jax.features import SPLITS, FeatureSet
@@ -23,11 +23,16 @@ from reid_jax.retrieval.run import FEATURE_FILE, Run
 from reid_jax.training.backbone import BackboneTask
 from reid_jax.training.fit import fit
 from reid_jax.training.trainer import Task, Variables
+from reid_jax.workdir.keys import keyed
 from reid_jax.workdir.stages import Stage
 
 
+class NotTrained(UserError):
+    """A stage is missing, and the run may not train it."""
+
+
 @dataclasses.dataclass
-class Ledger:
+class RunRecord:
     """What a run has used and done, for its manifest and report."""
 
     stages: dict[str, files.Path] = dataclasses.field(default_factory=dict)
@@ -42,21 +47,21 @@ class Ledger:
 
 class Pipeline:
     def __init__(
-        self, config: Config, workdir: files.Path, eval_only: bool, ledger: Ledger | None = None
+        self, config: Config, workdir: files.Path, eval_only: bool, record: RunRecord | None = None
     ) -> None:
         self.config, self.workdir, self.eval_only = config, workdir, eval_only
-        self.ledger = ledger or Ledger()
+        self.record = record or RunRecord()
         self.model = Run.load(config.model) if config.model else None
         if self.model:  # The new manifest stays as useful as the one that it builds on.
-            stages = dict(self.model.stages)
+            stages = {role: path for role, path in self.model.stages.items() if role != "images"}
             if "features" in stages:
                 stages.setdefault("home_features", stages.pop("features"))
-            self.ledger.stages = stages | self.ledger.stages
+            self.record.stages = stages | self.record.stages
 
     def changed(self, **sections: Any) -> "Pipeline":
-        """Return a pipeline with other settings, in the same workdir and on the same ledger."""
+        """Return a pipeline with other settings, in the same workdir and on the same record."""
         config = dataclasses.replace(self.config, **sections)
-        return Pipeline(config, self.workdir, self.eval_only, self.ledger)
+        return Pipeline(config, self.workdir, self.eval_only, self.record)
 
     def with_data(self, **settings: Any) -> "Pipeline":
         return self.changed(data=dataclasses.replace(self.config.data, **settings))
@@ -75,9 +80,9 @@ class Pipeline:
     def dataset(self) -> Dataset:
         dataset = open_dataset(self.config.data, self.workdir)
         for message in dataset.notes:
-            self.ledger.note(message)
+            self.record.note(message)
         if self.model and dataset.seeded_split:
-            self.ledger.note(
+            self.record.note(
                 "If the model trained on any of this split's test people, it scores too high."
             )
         return dataset
@@ -92,21 +97,21 @@ class Pipeline:
         data = self.config.data
         if not data.features:
             return self._as_evaluated(self.embedded)
-        self.ledger.stages["features"] = files.absolute(data.features)
+        self.record.stages["features"] = files.absolute(data.features)
         features = FeatureSet.load(data.features)
         if self.model:
             self.model.check_made(features)
         return self._as_evaluated(features.normalized() if data.normalize else features)
 
-    def plan(self, protocol: str) -> Plan:
-        network = Network.of(self.labels.labelled("query"), self.labels.labelled("gallery"))
-        return PROTOCOLS[protocol](network, self.config.eval, self.config.seed)
+    def trials(self, protocol: str) -> Trials:
+        coverage = CameraCoverage.of(self.labels.labelled("query"), self.labels.labelled("gallery"))
+        return PROTOCOLS[protocol](coverage, self.config.eval, self.config.seed)
 
     @functools.cached_property
     def embedded(self) -> FeatureSet:
         """The data set through the backbone, row for row."""
         folder = self.model.stage("backbone") if self.model else self._backbone().folder
-        self.ledger.stages["backbone"] = folder
+        self.record.stages["backbone"] = folder
         # Unless told otherwise, in float32 as `search` is, so that one crop gives one vector.
         precision = self.config.train.precision.replace("auto", "float32")
         embedder = Embedder(Run({"backbone": folder}).backbone, precision)
@@ -119,19 +124,19 @@ class Pipeline:
         stage = Stage(self.workdir, "features", inputs)
         if not stage.is_done():
             embedded = embedder.embed_dataset(self.dataset)
-            splits = {
-                name: self._labels[name].with_features(crops.features)
-                for name, crops in embedded.splits.items()
-            }
+            splits = dict(embedded.splits)
+            if "train" in splits:
+                splits["train"] = dataclasses.replace(splits["train"], held_out=self._held_out)
             marked = dataclasses.replace(embedded, splits=splits)
             stage.finish(lambda folder: marked.save(folder / FEATURE_FILE))
-        self.ledger.stages["features"] = stage.folder / FEATURE_FILE
+        self.record.stages["features"] = stage.folder / FEATURE_FILE
+        self.record.stages["images"] = files.absolute(self.dataset.folder.root)
         features = FeatureSet.load(stage.folder / FEATURE_FILE)
         return dataclasses.replace(features, root=self.dataset.folder.root)  # It may have moved.
 
     def fit(self, task: Task, stage: Stage, stop_below: float = -np.inf) -> Variables:
         if self.eval_only:
-            raise UserError(
+            raise NotTrained(
                 f"--eval_only needs the checkpoint {stage.folder}, and no {task.name} has finished "
                 "training with these settings and this data. Run without --eval_only, or name a "
                 "finished run with --config.model=RUN."
@@ -139,7 +144,7 @@ class Pipeline:
         if task.source.dtype == np.uint8:
             self.dataset.checked(skip_bad_images=False)
         variables, steps = fit(task, stage, self.config.train, self.config.data.feed, stop_below)
-        self.ledger.steps_trained += steps
+        self.record.steps_trained += steps
         return variables
 
     def _as_evaluated(self, features: FeatureSet) -> FeatureSet:
@@ -163,16 +168,16 @@ class Pipeline:
         size = config.backbone.stored_size or train.stored_size(config.backbone.size)
         settings = dataclasses.replace(config.backbone, stored_size=size)
         inputs = {
-            "settings": dataclasses.asdict(settings),
+            "settings": keyed(settings),
             "seed": config.seed,
             "precision": config.train.precision,
             "data": train.fingerprint(),
         }
         if is_weight_file(settings.weights):
             content = files.digest(files.read(files.absolute(settings.weights)))
-            inputs["settings"] = dataclasses.asdict(dataclasses.replace(settings, weights=content))
+            inputs["settings"] = keyed(dataclasses.replace(settings, weights=content))
         elif not settings.weights and config.recipe not in ("", "demo"):
-            self.ledger.note("No backbone.weights were given, so the backbone trains from scratch.")
+            self.record.note("No backbone.weights were given, so the backbone trains from scratch.")
         stage = Stage(self.workdir, "backbone", inputs)
         if not stage.is_done():
             dtype = devices.compute_dtype(config.train.precision)

@@ -3,51 +3,48 @@
 from reid_jax.data.layouts import open_folder
 from reid_jax.errors import UserError
 from reid_jax.evaluation import results
-from reid_jax.evaluation.matchers import Method
-from reid_jax.evaluation.methods import COMPARED
-from reid_jax.evaluation.protocols import Plan, Rules
-from reid_jax.evaluation.scoring import Tally
-from reid_jax.experiments.findings import Findings
+from reid_jax.evaluation.protocols import Trials
+from reid_jax.evaluation.scoring import MetricSums
 from reid_jax.experiments.fusions import Fusions
+from reid_jax.experiments.outcome import Outcome
 from reid_jax.experiments.pipeline import Pipeline
-from reid_jax.experiments.published import beside_fusion
 from reid_jax.features import FeatureSet
+from reid_jax.matching.fusions import Method
+from reid_jax.matching.methods import COMPARED
 from reid_jax.report.protocol_sections import protocol_sections
 from reid_jax.report.sections import Section, Strips
 from reid_jax.report.strips import strips_as_views_are_added
-from reid_jax.settings import part
 
 
-def measure(pipeline: Pipeline) -> Findings:
+def measure(pipeline: Pipeline) -> Outcome:
     config, settings = pipeline.config, pipeline.config.eval
     if config.experiment != "cmc" and (settings.rerank or settings.single_shot):
         raise UserError("eval.rerank and eval.single_shot apply to configs/cmc.py alone.")
     protocol = "single_shot" if settings.single_shot else config.experiment
     default = ["single"] if config.experiment == "cmc" else COMPARED
     splits = pipeline.splits()
-    plans = [split.plan(protocol) for split in splits]
+    all_trials = [split.trials(protocol) for split in splits]
     each = []
-    for split, plan in zip(splits, plans):
+    for split, trials in zip(splits, all_trials):
         methods = Fusions(split).methods(default)
-        each.append(results.evaluate(split.features, [plan], methods, settings.rerank)[protocol])
-    tallies = {protocol: {name: Tally.of_splits([own[name] for own in each]) for name in each[0]}}
+        each.append(results.evaluate(split.features, [trials], methods, settings.rerank)[protocol])
+    sums = {protocol: {name: MetricSums.of_splits([own[name] for own in each]) for name in each[0]}}
 
-    rows, summary = results.rows(tallies, settings.rerank), results.summary(tallies)
+    rows, summary = results.rows(sums, settings.rerank), results.summary(sums)
     sections = protocol_sections(rows, summary)
     if len(splits) > 1:
         for row in rows:
             row["rank1_by_split"] = [own[row["method"]].means(row["k"])["rank1"] for own in each]
-    as_published = part(Rules, settings) == Rules() and not settings.rerank
-    if config.data.root and as_published and not pipeline.dataset.seeded_split:
-        sections += beside_fusion(rows, pipeline.dataset.layout, config.recipe)
     if not (config.data.features or settings.rerank):
-        sections += _strips(split.features, plan, methods)
-    return Findings(rows, sections, sum(plan.skipped for plan in plans), {"summary": summary})
+        sections += _strips(split.features, trials, methods)
+    return Outcome(
+        rows, sections, sum(trials.skipped for trials in all_trials), {"summary": summary}
+    )
 
 
-def _strips(features: FeatureSet, plan: Plan, methods: dict[str, Method]) -> list[Section]:
+def _strips(features: FeatureSet, trials: Trials, methods: dict[str, Method]) -> list[Section]:
     name = "gru_mloss" if "gru_mloss" in methods else list(methods)[-1]
     query, gallery = features["query"], features["gallery"]
     matcher = methods[name](gallery.anonymous(), features.training(held_out=False))
-    strips = strips_as_views_are_added(plan, matcher, query, gallery, open_folder(features.root))
+    strips = strips_as_views_are_added(trials, matcher, query, gallery, open_folder(features.root))
     return [Strips(f"The top ten as views are added, by {name}", strips)]

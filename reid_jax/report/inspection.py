@@ -6,7 +6,7 @@ import numpy as np
 
 from reid_jax.data.dataset import Dataset
 from reid_jax.errors import listed
-from reid_jax.evaluation.network import Network, cameras_per_person
+from reid_jax.evaluation.coverage import CameraCoverage, cameras_per_person
 from reid_jax.evaluation.protocols import PROTOCOLS, Rules, Unsupported
 from reid_jax.evaluation.score import USUAL_PROTOCOLS
 from reid_jax.features import SPLITS
@@ -54,13 +54,13 @@ def _protocols(dataset: Dataset) -> str:
     query, gallery = (dataset.split(name).records.crops() for name in ("query", "gallery"))
     if not len(query) or not len(gallery):
         return "The protocols need labelled query and gallery images. `embed` and `search` do not."
-    lines, network = ["Protocols"], Network.of(query, gallery)
+    lines, coverage = ["Protocols"], CameraCoverage.of(query, gallery)
     for name in USUAL_PROTOCOLS:
         try:
-            plan = PROTOCOLS[name](network, Rules(), 0)
-            queries = sum(probes.weight.sum() for probes in plan.probes)
-            skipped = f"; {plan.skipped:,} have no match and are skipped" * bool(plan.skipped)
-            verdict = f"yes: {queries:,.0f} queries of up to {plan.most_views} view(s){skipped}"
+            trials = PROTOCOLS[name](coverage, Rules(), 0)
+            queries = sum(probes.weight.sum() for probes in trials.probes)
+            skipped = f"; {trials.skipped:,} have no match and are skipped" * bool(trials.skipped)
+            verdict = f"yes: {queries:,.0f} queries of up to {trials.most_views} view(s){skipped}"
         except Unsupported as reason:
             verdict = f"no: {reason}"
         lines += textwrap.wrap(

@@ -7,9 +7,9 @@ from PIL import Image, ImageDraw, ImageFont
 
 from reid_jax.data import images
 from reid_jax.data.dataset import Folder
-from reid_jax.evaluation.matchers import Matcher
-from reid_jax.evaluation.protocols import Plan
+from reid_jax.evaluation.protocols import Trials
 from reid_jax.features import Crops
+from reid_jax.matching.fusions import Matcher
 from reid_jax.report.sections import Strip
 
 THUMBNAIL = (64, 128)  # Width, height.
@@ -21,17 +21,17 @@ def thumbnail(image: Image.Image, size: tuple[int, int] = THUMBNAIL) -> bytes:
 
 
 def strips_as_views_are_added(
-    plan: Plan, matcher: Matcher, query: Crops, gallery: Crops, folder: Folder, people: int = 2
+    trials: Trials, matcher: Matcher, query: Crops, gallery: Crops, folder: Folder, people: int = 2
 ) -> list[Strip]:
     """Follow the first people with the most views: they are not picked for their results."""
     assert query.path is not None and gallery.path is not None
-    probes, strips = plan.probes[0], []
+    probes, strips = trials.probes[0], []
     for probe in np.flatnonzero(probes.k == probes.k.max())[:people]:
         views = probes.views[probe, : probes.k[probe]]
         rows = np.arange(len(gallery))[probes.rows]
-        if probes.trials:
-            rows = rows[probes.trials.searched(probe)[plan.network.gallery_camera[rows]]]
-        if plan.exclude_same_camera:
+        if probes.trial_cameras:
+            rows = rows[probes.trial_cameras.searched(probe)[trials.coverage.gallery_camera[rows]]]
+        if trials.exclude_same_camera:
             rows = rows[gallery.camera[rows] != query.camera[views[0]]]
         fuse = matcher.compare(query.anonymous()[views], rows)
         person = query.people[views[0]]

@@ -1,5 +1,6 @@
 """A trained backbone, turning crops into features."""
 
+import dataclasses
 import functools
 import os
 from collections.abc import Callable, Sequence
@@ -16,7 +17,7 @@ from reid_jax import devices, files
 from reid_jax.data import images
 from reid_jax.data.dataset import Dataset, Folder
 from reid_jax.errors import UserError
-from reid_jax.features import SPLITS, FeatureSet
+from reid_jax.features import CHECKSUM_DIGITS, SPLITS, FeatureSet
 from reid_jax.models.backbone import Architecture, Backbone
 from reid_jax.models.convolution import PREPARED
 from reid_jax.progress import progress_bar
@@ -54,10 +55,10 @@ class Embedder:
         """Embed every split, holding only a few batches of pixels at a time."""
         size = self.architecture.stored_size
         features = self.embed_rows(lambda rows: dataset.pixels(rows, size), len(dataset))
+        checksums = np.array(dataset.checksums(), f"U{CHECKSUM_DIGITS}")
+        crops = dataclasses.replace(dataset.records.crops(features), checksum=checksums)
         splits = {
-            name: dataset.records[rows].crops(features[rows])
-            for name in SPLITS
-            if (rows := dataset.records.split == name).any()
+            name: crops[rows] for name in SPLITS if (rows := dataset.records.split == name).any()
         }
         return FeatureSet(splits, dataset.folder.root, self.fingerprint, dataset.folder.root)
 

@@ -6,17 +6,21 @@ import jax
 import numpy as np
 
 from reid_jax import files
-from reid_jax.retrieval.embedder import Embedder
+from reid_jax.retrieval.run import SIGNATURES, Run
 
 FUNCTION = "embed.jaxexport"
 
 
-def export(embedder: Embedder, out: files.Path) -> None:
+def export(run: Run, out: files.Path) -> None:
     """The function takes uint8 RGB [batch, height, width, 3] at the model's `stored_size`."""
     files.check_empty(out)
+    embedder = run.embedder
     batch = jax.export.symbolic_shape("batch")
     pixels = jax.ShapeDtypeStruct((*batch, *embedder.architecture.stored_size, 3), np.uint8)
     function = jax.jit(functools.partial(embedder.apply, embedder.stored.variables))
     exported = jax.export.export(function, platforms=("cpu", "cuda", "tpu"))(pixels)
     files.write(out / FUNCTION, bytes(exported.serialize()))
+    if run.training_signatures is not None:
+        with files.replacing(out / SIGNATURES) as file:
+            np.save(file, run.training_signatures)
     embedder.stored.save(out)

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from reid_jax.errors import UserError, check_choice
-from reid_jax.evaluation.distances import nearest
-from reid_jax.evaluation.matchers import Matcher, Method
-from reid_jax.evaluation.methods import GRUS, LINKS_CAMERAS, METHODS, check_usable, obstacle
-from reid_jax.evaluation.no_match import Strangers
 from reid_jax.features import Crops
 from reid_jax.labels import codes, natural_order
-from reid_jax.retrieval.cells import Cells
+from reid_jax.matching.calibration import Impostors
+from reid_jax.matching.distances import nearest
+from reid_jax.matching.fusions import Matcher, Method
+from reid_jax.matching.inverted_file import InvertedFile
+from reid_jax.matching.methods import GRUS, LINKS_CAMERAS, METHODS, check_usable, why_unusable
 
 FALSE_MATCH_RATE = 0.05
 DEFAULT_ADAPTIVE_WORK = 10**12  # Crops squared times width. More takes too long for a default.
@@ -57,7 +57,7 @@ class Gallery:
         self._rows = np.argsort(camera, kind="stable")
         edges = [0, *np.bincount(camera).cumsum().tolist()]
         self._slices = dict(zip(self.cameras, itertools.starmap(slice, itertools.pairwise(edges))))
-        self.methods = [name for name in self._methods if not obstacle(name, crops, train)]
+        self.methods = [name for name in self._methods if not why_unusable(name, crops, train)]
         small = (
             len(crops) * crops.features.size <= DEFAULT_ADAPTIVE_WORK and "adaptive" in self.methods
         )
@@ -87,7 +87,7 @@ class Gallery:
         if self.is_exact(method):
             distances = _distances(self._matcher(method), views, self._slices[camera])
         else:
-            cells = self._once(("cells", camera), lambda: Cells(self.crops.features[rows]))
+            cells = self._once(("cells", camera), lambda: InvertedFile(self.crops.features[rows]))
             centres = Crops(cells.centres, np.full(len(cells.centres), camera))
             coarse = self._once(
                 (method, camera), lambda: self._methods[method](centres, self.train)
@@ -109,11 +109,11 @@ class Gallery:
         # there draw look-alikes nearer. So for one camera, the strangers must be linked in too.
         linked = camera is not None and method in LINKS_CAMERAS
 
-        def calibrate() -> Strangers:
+        def calibrate() -> Impostors:
             if not linked:
-                return Strangers(self._matcher(method), held_out, self._slices)
+                return Impostors(self._matcher(method), held_out, self._slices)
             everyone = self.crops.anonymous()[self._rows] + held_out.anonymous()
-            return Strangers(self._methods[method](everyone, self.train), held_out, self._slices)
+            return Impostors(self._methods[method](everyone, self.train), held_out, self._slices)
 
         strangers = self._once(("strangers", method, linked), calibrate)
         return strangers.threshold(views, self.false_match_rate, camera)

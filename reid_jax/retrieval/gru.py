@@ -8,8 +8,8 @@ import jax
 import numpy as np
 
 from reid_jax.errors import UserError
-from reid_jax.evaluation.matchers import Method, Recurrent
 from reid_jax.features import unit_length
+from reid_jax.matching.fusions import Method, Recurrent
 from reid_jax.models.fusion import GruFusion, OnlineState
 from reid_jax.retrieval.batches import padded_batches
 from reid_jax.workdir.model_files import StoredModel

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import io
 from collections.abc import Sequence
 from typing import Self
 
@@ -11,18 +12,21 @@ from reid_jax import files
 from reid_jax.data.dataset import Folder
 from reid_jax.data.layouts import open_folder
 from reid_jax.errors import UserError
-from reid_jax.evaluation.methods import GRUS
-from reid_jax.evaluation.no_match import not_in
-from reid_jax.features import FeatureSet
+from reid_jax.features import Crops, FeatureSet
+from reid_jax.matching.calibration import not_in
+from reid_jax.matching.methods import GRUS
 from reid_jax.models.pretrained import import_torchreid, is_weight_file
 from reid_jax.retrieval.embedder import Embedder, Picture
 from reid_jax.retrieval.gallery import FALSE_MATCH_RATE, Gallery
 from reid_jax.retrieval.gru import Gru
 from reid_jax.retrieval.search import Search
+from reid_jax.retrieval.signatures import among, signatures
+from reid_jax.workdir.keys import keyed
 from reid_jax.workdir.manifests import Manifest
 from reid_jax.workdir.model_files import CARD, StoredModel
 
 FEATURE_FILE = "features.npz"
+SIGNATURES = "trained_on.npy"  # In an export.
 
 
 class Run:
@@ -47,7 +51,7 @@ class Run:
         path = self.stage("backbone")
         if is_weight_file(path.name):
             architecture, variables = import_torchreid(str(path))
-            return StoredModel("backbone", dataclasses.asdict(architecture), variables)
+            return StoredModel("backbone", keyed(architecture), variables)
         return StoredModel.load(path)
 
     @functools.cached_property
@@ -110,6 +114,20 @@ class Run:
                 f"{features.name} was not made by the model of {self.name}. "
                 f"Make it again: reid-jax embed ROOT --model {self.name} --out FEATURES"
             )
+
+    @functools.cached_property
+    def training_signatures(self) -> np.ndarray | None:
+        """Those of the pictures that the backbone trained on, where the run or export has them."""
+        if "backbone" in self.stages and (path := self.stages["backbone"] / SIGNATURES).exists():
+            return np.load(io.BytesIO(files.read(path)))
+        home = self._home_features()
+        seen = home and home.training(held_out=False)
+        return signatures(seen.features) if seen else None
+
+    def trained_on(self, crops: Crops) -> np.ndarray:
+        """Mark the crops that the backbone is known to have trained on."""
+        known = self.training_signatures
+        return np.zeros(len(crops), bool) if known is None else among(known, crops.features)
 
     def _home_features(self) -> FeatureSet | None:
         """Return the features of the data that the backbone trained on, if they are at hand."""

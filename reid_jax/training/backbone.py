@@ -62,7 +62,7 @@ class BackboneTask:
         self._sampler = (
             samplers.RandomImages(person, math.prod(shape), seed)
             if settings.triplet == "none"
-            else samplers.PeopleAndImages(person, *shape, seed)
+            else samplers.PKSampler(person, *shape, seed)
         )
 
     def initial_variables(self, key: Array) -> Variables:

@@ -36,31 +36,31 @@ class FusionSettings(Optimisation):
         )
 
 
-class Member(NamedTuple):
-    """One GRU of a sweep. Members differ only in seed, `m_weight` and `camera_order`."""
+class GruVariant(NamedTuple):
+    """One GRU of a sweep. Variants differ only in seed, `m_weight` and `camera_order`."""
 
     settings: FusionSettings
     seed: int
 
 
-def sequences(crops: Crops, member: Member) -> samplers.CameraSequences:
-    order = np.array(member.settings.camera_order or natural_order(crops.camera))
+def sequences(crops: Crops, variant: GruVariant) -> samplers.CameraSequences:
+    order = np.array(variant.settings.camera_order or natural_order(crops.camera))
     if absent := set(crops.camera.tolist()) - set(order.tolist()):
         raise UserError(f"fusion.camera_order leaves out camera {listed(sorted(absent))}. Add it.")
     person, camera = codes(crops.people), codes(crops.camera, order)
-    return samplers.CameraSequences(person, camera, member.settings.batch_size, member.seed)
+    return samplers.CameraSequences(person, camera, variant.settings.batch_size, variant.seed)
 
 
 class FusionTask:
-    """Trains members side by side. Adam is element-wise, so each ends as it would alone."""
+    """Trains variants side by side. Adam is element-wise, so each ends as it would alone."""
 
     name = "fusion"
 
-    def __init__(self, members: Sequence[Member], crops: Crops) -> None:
-        self.members = members
-        self.settings, self.seed = members[0]
+    def __init__(self, variants: Sequence[GruVariant], crops: Crops) -> None:
+        self.variants = variants
+        self.settings, self.seed = variants[0]
         self.model = GruFusion(self.settings.width)
-        self._samplers = [sequences(crops, member) for member in members]
+        self._samplers = [sequences(crops, variant) for variant in variants]
         self.centre, self.scale = np.zeros(crops.features.shape[1]), 1.0
         if self.settings.standardise:
             self.centre = crops.features.mean(0, dtype=np.float64)
@@ -69,14 +69,14 @@ class FusionTask:
 
     def initial_variables(self, key: Array) -> Variables:
         views = jnp.zeros((1, 2, self.source.shape[1]))
-        each = [jax.jit(self.model.init)(jax.random.key(m.seed), views) for m in self.members]
+        each = [jax.jit(self.model.init)(jax.random.key(m.seed), views) for m in self.variants]
         return jax.tree.map(lambda *leaves: np.stack(leaves), *each)
 
     def sample(self, step: int) -> samplers.Batch:
         batches = [sampler(step) for sampler in self._samplers]
         batch = jax.tree.map(lambda *leaves: np.stack(leaves, axis=1), *batches)
         # As data rather than a constant, so that a sweep reuses one compiled program.
-        weights = np.array([member.settings.m_weight for member in self.members], np.float32)
+        weights = np.array([variant.settings.m_weight for variant in self.variants], np.float32)
         return {**batch, "m_weight": np.tile(weights, (self.settings.batch_size, 1))}
 
     def loss(
@@ -92,9 +92,9 @@ class FusionTask:
         return jax.vmap(one, (0, 1))(variables, batch).sum(), ({}, {})
 
     def trained(self, variables: Variables) -> list[Variables]:
-        """Split the members, each with the standardisation that its input needs."""
+        """Split the variants, each with the standardisation that its input needs."""
         scaling = {"centre": self.centre, "scale": np.array(self.scale)}
         return [
             {**jax.tree.map(lambda leaf, index=index: leaf[index], variables), "input": scaling}
-            for index in range(len(self.members))
+            for index in range(len(self.variants))
         ]

@@ -62,14 +62,16 @@ class SiameseTask:
         settings: SiameseSettings,
         source: Source,
         records: Records,
-        asks: np.ndarray,
+        is_probe: np.ndarray,
         seed: int,
     ) -> None:
-        """`asks` marks the records that go first in a pair, where only one of the two does."""
+        """`is_probe` marks the records that go first in a pair, where only one of the two does."""
         self.settings, self.source, self.seed = settings, source, seed
         self.model = SiameseNetwork()
         labels = codes(records.person), codes(records.camera)
-        self._sampler = samplers.CrossCameraPairs(*labels, asks, settings.people_per_batch, seed)
+        self._sampler = samplers.CrossCameraPairs(
+            *labels, is_probe, settings.people_per_batch, seed
+        )
 
     def initial_variables(self, key: Array) -> Variables:
         images = jnp.zeros((1, *SIZE, 3))

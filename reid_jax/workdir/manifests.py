@@ -2,6 +2,7 @@
 
 import datetime
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -27,11 +28,15 @@ class Manifest:
         files.write_json(workdir / "manifests" / f"{now}-{name}.json", content)
 
     @classmethod
+    def newest_first(cls, workdir: files.Path) -> Iterator[Self]:
+        return map(cls.load, sorted(_manifests(workdir), reverse=True))
+
+    @classmethod
     def load(cls, run: files.PathLike) -> Self:
         """Read a manifest, or the latest one of a workdir."""
         path = files.absolute(run)
         if path.suffix != ".json":
-            path = max((path / "manifests").glob("[0-9]*.json"), default=path)
+            path = max(_manifests(path), default=path)
         if not path.exists() or path.is_dir():
             raise UserError(f"{run} holds no finished run. Give a run's workdir or its manifest.")
         content = files.read_json(path, FORMAT_VERSION)
@@ -42,6 +47,10 @@ class Manifest:
             for role, stage in content["stages"].items()
         }
         return cls(stages, content["results"])
+
+
+def _manifests(workdir: files.Path) -> Iterator[files.Path]:
+    return (workdir / "manifests").glob("[0-9]*.json")
 
 
 def _is_whole(path: str) -> bool:

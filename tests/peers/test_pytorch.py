@@ -11,8 +11,8 @@ import torchvision
 from PIL import Image
 
 from reid_jax import Run, score
-from reid_jax.evaluation.distances import Euclidean
-from reid_jax.evaluation.rerank import Reranker
+from reid_jax.matching.distances import Euclidean
+from reid_jax.matching.rerank import Reranker
 from reid_jax.models.backbone import IMAGENET_MEAN, IMAGENET_STD, Architecture, Backbone
 from reid_jax.models.pretrained import import_trunk
 

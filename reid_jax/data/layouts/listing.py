@@ -1,4 +1,4 @@
-"""Lists folders in a fixed order, without the litter that operating systems leave."""
+"""DistanceBlock folders in a fixed order, without the litter that operating systems leave."""
 
 import os
 import re

@@ -1,7 +1,6 @@
 """A user's CSV, as spreadsheets save it."""
 
 import csv
-import datetime
 import io
 import math
 import os
@@ -17,6 +16,7 @@ from reid_jax.data.images import SUFFIXES
 from reid_jax.data.records import Record, Records
 from reid_jax.errors import UserError, listed
 from reid_jax.features import JUNK, SPLITS
+from reid_jax.times import Clock
 
 DEFAULT_NAME = "records.csv"  # A folder that holds this file stands for it.
 REQUIRED = ("path", "person", "camera")
@@ -30,7 +30,7 @@ def read(path: files.Path) -> Dataset | None:
     source = path / DEFAULT_NAME if path.is_dir() else path
     if not source.exists() or source.suffix.lower() not in (".csv", ".tsv", ".txt"):
         return None
-    clock = _Clock()
+    clock = Clock()
     lines, rows = [], []
     for line, cells in _rows(source):
         try:
@@ -97,7 +97,7 @@ def _clean(cell: str) -> str:
     return cell[1:] if escaped else cell
 
 
-def _record(cells: dict[str, str], clock: "_Clock") -> Record:
+def _record(cells: dict[str, str], clock: Clock) -> Record:
     for name in (*REQUIRED, "split"):
         if cells.get(name) == "":
             raise ValueError(f"no {name}; add one or remove the row")
@@ -114,39 +114,6 @@ def _record(cells: dict[str, str], clock: "_Clock") -> Record:
         track=cells.get("track", ""),
         mask=cells.get("mask", "").replace("\\", "/"),
     )
-
-
-class _Clock:
-    """Reads a column of times, which must all be of one kind to be comparable."""
-
-    def __init__(self) -> None:
-        self.kind = ""
-
-    def seconds(self, text: str) -> float:
-        if re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", text):
-            raise ValueError(f"the comma in the time {text!r} is ambiguous; use a decimal point")
-        try:
-            kind, seconds = "seconds", float(text.replace(",", "."))
-        except ValueError:
-            kind, seconds = _date(text)
-        if not math.isfinite(seconds):
-            raise ValueError(f"the time is {text!r}; leave the cell empty if it is unknown")
-        if self.kind not in ("", kind):
-            raise ValueError(f"the time {text!r} is {kind}, after rows with {self.kind}; use one")
-        self.kind = kind
-        return seconds
-
-
-def _date(text: str) -> tuple[str, float]:
-    try:
-        moment = datetime.datetime.fromisoformat(text)
-    except ValueError:
-        raise ValueError(
-            f"the time {text!r} is neither seconds nor ISO 8601; write it like 2024-01-31 14:05:00"
-        ) from None
-    if moment.tzinfo:
-        return "a date with a time zone", moment.timestamp()
-    return "a date with no time zone", moment.replace(tzinfo=datetime.UTC).timestamp()
 
 
 def _refuse_leaks(source: files.Path, records: Records, lines: list[int]) -> None:

@@ -13,7 +13,7 @@ MAX_CAMERA_SETS = 1_000_000  # That the search for a shared set may visit.
 
 
 @dataclass(frozen=True)
-class Network:
+class CameraCoverage:
     """Test labels as numbers. People are numbered by their first query, so names do not matter."""
 
     cameras: np.ndarray  # Names, in natural order.

@@ -16,9 +16,9 @@ from typing import Protocol
 
 import numpy as np
 
-from reid_jax.evaluation.distances import Euclidean, root, squared_lengths
 from reid_jax.features import Crops, Rows, unit_length
 from reid_jax.labels import codes, groups, natural_order
+from reid_jax.matching.distances import Euclidean, root, squared_lengths
 
 # From `sets` [n, k], which index the views, to distances [n, rows]. `searched` [n, cameras] marks
 # the gallery's cameras, in natural order, that each set searches; None is all of the rows.

@@ -8,7 +8,7 @@ from reid_jax.labels import groups
 CROPS_PER_CELL = 100
 
 
-class Cells:
+class InvertedFile:
     """K-means cells. Any method can rank their centres, so the index suits learned ones too."""
 
     def __init__(self, features: np.ndarray) -> None:

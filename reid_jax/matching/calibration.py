@@ -8,10 +8,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from reid_jax.evaluation.distances import blocks
-from reid_jax.evaluation.matchers import Matcher
 from reid_jax.features import Crops, unit_length
 from reid_jax.labels import codes, groups
+from reid_jax.matching.distances import blocks
+from reid_jax.matching.fusions import Matcher
 
 MIN_PEOPLE = 10  # With a given number of views; fewer cannot place a quantile.
 MAX_PEOPLE = 200
@@ -19,7 +19,7 @@ MAX_VIEWS = 8
 DRAWS = 4  # Sets of views for each person and each number of views.
 
 
-class Strangers:
+class Impostors:
     """The nearest distance of each stranger's search in each camera, by number of views."""
 
     def __init__(self, matcher: Matcher, held_out: Crops, cameras: Mapping[str, slice]) -> None:

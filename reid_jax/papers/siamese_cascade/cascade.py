@@ -6,20 +6,20 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from reid_jax.data.dataset import Dataset
-from reid_jax.data.subjects import Subjects, probe_rows
 from reid_jax.errors import UserError
 from reid_jax.evaluation import results
-from reid_jax.evaluation.network import Network
+from reid_jax.evaluation.coverage import CameraCoverage
 from reid_jax.evaluation.protocols import Rules, cmc
 from reid_jax.evaluation.results import Row
-from reid_jax.evaluation.scoring import by_distances, tally
+from reid_jax.evaluation.scoring import by_distances, sum_metrics
 from reid_jax.experiments.config import CascadeSettings
-from reid_jax.experiments.shortlists import Descriptors, recall_rows
 from reid_jax.features import FeatureSet, unit_length
 from reid_jax.labels import codes
 from reid_jax.models.siamese import SIZE
-from reid_jax.retrieval.shortlist import Shortlist, elbow_curve, knee
-from reid_jax.retrieval.siamese import Siamese
+from reid_jax.papers.siamese_cascade.recall import Descriptors, recall_rows
+from reid_jax.papers.siamese_cascade.scorer import Siamese
+from reid_jax.papers.siamese_cascade.shortlist import Shortlist, elbow_curve, knee
+from reid_jax.papers.siamese_cascade.subjects import Subjects, probe_rows
 
 TIMED_PROBES = 20
 NAMES_SHOWN = 5
@@ -33,18 +33,18 @@ class Cascade:
         person, is_test = dataset.records.person, self.split != "train"
         # As in the paper, a small data set's whole crowd is the gallery.
         present = (is_test | dataset.seeded_split) & ~np.isin(person, dataset.distractors)
-        asks = probe_rows(dataset, settings.split, seed)
-        if not np.isin(person[present & asks & is_test], person[present & ~asks]).any():
+        is_probe = probe_rows(dataset, settings.split, seed)
+        if not np.isin(person[present & is_probe & is_test], person[present & ~is_probe]).any():
             raise UserError("No test person is on both sides of the cascade's split. Add one.")
-        self.gallery = Subjects.of(dataset, present & ~asks, SIZE)
-        self.probes = Subjects.of(dataset, present & asks, SIZE)
+        self.gallery = Subjects.of(dataset, present & ~is_probe, SIZE)
+        self.probes = Subjects.of(dataset, present & is_probe, SIZE)
         self.truth = codes(self.probes.person, self.gallery.person)
         # Only people whom the network never trained on count toward its accuracy.
         self.unseen = np.flatnonzero([is_test[rows[0]] for rows in self.probes.rows])
-        network = Network.of(
+        coverage = CameraCoverage.of(
             self.probes.seen_by("exit")[self.unseen], self.gallery.seen_by("entry")
         )
-        self.plan = cmc(network, Rules())
+        self.trials = cmc(coverage, Rules())
 
         self.methods = {"colour_cascade": Descriptors(self.probes.colour, self.gallery.colour)}
         self.elbow = elbow_curve(self.gallery.colour, seed)
@@ -111,7 +111,9 @@ class Cascade:
 
     def _accuracy(self, distances: np.ndarray, kept: np.ndarray) -> Row:
         """A true match outside the shortlist is a miss at every rank."""
-        scores = tally(self.plan, by_distances(np.where(kept, distances, np.inf).__getitem__))
+        scores = sum_metrics(
+            self.trials, by_distances(np.where(kept, distances, np.inf).__getitem__)
+        )
         truth = self.truth[self.unseen]
         return {
             **results.row(scores, 1),

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 
-class Lists(NamedTuple):
+class DistanceBlock(NamedTuple):
     """A block of ranked lists, as distances."""
 
     distances: np.ndarray  # [lists, gallery]. Infinity marks a crop that is never shown.
@@ -18,7 +18,7 @@ class Lists(NamedTuple):
         return np.where(self.matches >= 0, found, np.nan)
 
 
-def match_ranks(lists: Lists) -> np.ndarray:
+def match_ranks(lists: DistanceBlock) -> np.ndarray:
     """Return the ranks of the true matches, from 1, ascending and padded with NaN.
 
     Ties go to the earlier column. A match that is never shown has an infinite rank.

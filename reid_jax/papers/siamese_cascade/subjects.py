@@ -66,7 +66,7 @@ class Subjects:
         return Crops(self.colour, np.full(len(self.person), camera), self.person)
 
 
-def asking_cameras(records: Records) -> list[str]:
+def probe_cameras(records: Records) -> list[str]:
     """Return the cameras that give the queries, if none of them also gives the gallery."""
     asking = set(records.camera[records.split == "query"].tolist())
     return sorted(asking) if asking.isdisjoint(records.camera[records.split == "gallery"]) else []
@@ -80,7 +80,7 @@ def probe_rows(dataset: Dataset, split: str, seed: int) -> np.ndarray:
         for rows in groups(codes(records.person)):
             probe[rng.permutation(rows)[: len(rows) // 2]] = True
         return probe
-    if asking := asking_cameras(records):
+    if asking := probe_cameras(records):
         return np.isin(records.camera, asking)
     cameras = natural_order(records.camera)
     if len(cameras) < 2:

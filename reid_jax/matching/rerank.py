@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from reid_jax.evaluation.distances import Euclidean, blocks, nearest, squared_lengths
+from reid_jax.matching.distances import Euclidean, blocks, nearest, squared_lengths
 
 
 class Reranker:

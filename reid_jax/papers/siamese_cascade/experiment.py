@@ -2,12 +2,12 @@
 
 from reid_jax.errors import UserError
 from reid_jax.evaluation.results import Row
-from reid_jax.experiments import published, siamese
-from reid_jax.experiments.cascade import Cascade
-from reid_jax.experiments.findings import Findings
+from reid_jax.experiments.outcome import Outcome
 from reid_jax.experiments.pipeline import Pipeline
-from reid_jax.experiments.shortlists import crop_recall_rows
 from reid_jax.features import FeatureSet
+from reid_jax.papers.siamese_cascade import box, published
+from reid_jax.papers.siamese_cascade.cascade import Cascade
+from reid_jax.papers.siamese_cascade.recall import crop_recall_rows
 from reid_jax.report.protocol_sections import lines, row_table
 from reid_jax.report.sections import Line, Plot, Section, Table
 
@@ -17,21 +17,21 @@ ACCURACY = ("method", *SHORTLIST, "shortlist_size", "rank1", "rank5", "ms_per_qu
 ANSWERS = ("probe", "shortlisted", "best first")
 
 
-def measure(pipeline: Pipeline) -> Findings:
+def measure(pipeline: Pipeline) -> Outcome:
     config = pipeline.config
     if config.data.features:
         raise UserError("The Siamese network needs images. Give data.root, not data.features.")
-    pipeline.plan("cmc")  # Refuse unusable data before anything trains.
+    pipeline.trials("cmc")  # Refuse unusable data before anything trains.
     cascade = Cascade(pipeline.dataset, config.cascade, config.seed)
     if features := _features(pipeline):
         cascade.add_features(features)
 
-    alone = siamese.single_shot_row(pipeline)
-    pipeline.ledger.stages["siamese"] = siamese.siamese_stage(pipeline)
-    accuracy, answers = cascade.rank(siamese.trained_siamese(pipeline))
+    alone = box.single_shot_row(pipeline)
+    pipeline.record.stages["siamese"] = box.siamese_stage(pipeline)
+    accuracy, answers = cascade.rank(box.trained_siamese(pipeline))
     by_subject = cascade.colour_recall_rows()
     by_crop = crop_recall_rows(pipeline.dataset, features, config.seed)
-    grid = siamese.grid(pipeline) if config.cascade.grid else []
+    grid = box.grid(pipeline) if config.cascade.grid else []
 
     counts, errors = (values.tolist() for values in cascade.elbow)
     elbow = f"The elbow curve; K = {cascade.clusters[0]}"
@@ -43,7 +43,7 @@ def measure(pipeline: Pipeline) -> Findings:
         row_table(
             "The colour shortlist, over every probe", by_subject, ["sides", *SHORTLIST, "share"]
         ),
-        *published.beside_hierarchical(pipeline.dataset.layout, alone, accuracy),
+        *published.beside_published(pipeline.dataset.layout, alone, accuracy),
         Table("Ranked names", ANSWERS, names, detail=len(names) > MAX_PRINTED_ANSWERS),
         Plot(elbow, "clusters", "error", {"": Line(counts, errors)}),
         Plot("CMC with and without clustering", "rank", "found (%)", _curves(accuracy)),
@@ -58,7 +58,7 @@ def measure(pipeline: Pipeline) -> Findings:
         sections.append(row_table("Five validation splits", grid, ["learning_rate", "l2", "rank1"]))
     rows = [alone, *accuracy, *by_subject, *by_crop, *grid]
     extra = {"answers": answers, "elbow": {"clusters": counts, "error": errors}}
-    return Findings(rows, sections, cascade.plan.skipped, extra)
+    return Outcome(rows, sections, cascade.trials.skipped, extra)
 
 
 def _features(pipeline: Pipeline) -> FeatureSet | None:

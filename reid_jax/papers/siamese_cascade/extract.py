@@ -11,8 +11,8 @@ from reid_jax.data import images
 from reid_jax.data.layouts import table
 from reid_jax.data.layouts.listing import names
 from reid_jax.data.records import Record, Records
-from reid_jax.data.video import Track, tracks
 from reid_jax.errors import UserError, listed
+from reid_jax.papers.siamese_cascade.silhouettes import Track, tracks
 from reid_jax.progress import progress_bar
 
 SUFFIXES = (".mp4", ".avi", ".mov", ".mkv", ".m4v", ".mpg", ".mpeg", ".webm", ".wmv", ".mts")

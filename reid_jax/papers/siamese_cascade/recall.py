@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from reid_jax.data.dataset import Dataset
-from reid_jax.data.subjects import crop_colours
 from reid_jax.evaluation.results import Row
 from reid_jax.features import FeatureSet, unit_length
 from reid_jax.labels import codes, groups, natural_order
 from reid_jax.models.siamese import SIZE
-from reid_jax.retrieval.shortlist import Shortlist
+from reid_jax.papers.siamese_cascade.shortlist import Shortlist
+from reid_jax.papers.siamese_cascade.subjects import crop_colours
 
 CROPS_PER_CLUSTER = 16
 MAX_CROP_CLUSTERS = 2_000

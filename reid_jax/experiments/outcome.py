@@ -8,7 +8,7 @@ from reid_jax.report.sections import Section
 
 
 @dataclass(frozen=True)
-class Findings:
+class Outcome:
     rows: list[Row]
     sections: list[Section]
     skipped_queries: int = 0

@@ -9,18 +9,19 @@ from reid_jax.data.dataset import Dataset
 from reid_jax.data.feeds import Source
 from reid_jax.data.layouts import load_dataset
 from reid_jax.data.records import Records
-from reid_jax.data.subjects import asking_cameras
 from reid_jax.errors import UserError
 from reid_jax.evaluation import intervals, results
-from reid_jax.evaluation.network import Network
+from reid_jax.evaluation.coverage import CameraCoverage
 from reid_jax.evaluation.protocols import single_shot
 from reid_jax.evaluation.results import Row
-from reid_jax.evaluation.scoring import Tally, by_distances, tally
+from reid_jax.evaluation.scoring import MetricSums, by_distances, sum_metrics
 from reid_jax.experiments.pipeline import Pipeline
 from reid_jax.labels import natural_order
 from reid_jax.models.siamese import SIZE
-from reid_jax.retrieval.siamese import Siamese
+from reid_jax.papers.siamese_cascade.scorer import Siamese
+from reid_jax.papers.siamese_cascade.subjects import probe_cameras
 from reid_jax.training.siamese import SiameseTask
+from reid_jax.workdir.keys import keyed
 from reid_jax.workdir.model_files import StoredModel
 from reid_jax.workdir.stages import Stage
 
@@ -40,8 +41,8 @@ def siamese_stage(pipeline: Pipeline) -> files.Path:
         raise UserError("siamese.also_train_on repeats images of data.root. List only other data.")
     datasets = [pipeline.dataset.split("train"), *others]
     settings = dataclasses.replace(config.siamese, also_train_on=())  # Content counts, not paths.
-    asking = asking_cameras(pipeline.dataset.records) if settings.directed else []
-    inputs = {"settings": dataclasses.asdict(settings), "seed": config.seed, "asking": asking}
+    cameras = probe_cameras(pipeline.dataset.records) if settings.directed else []
+    inputs = {"settings": keyed(settings), "seed": config.seed, "asking": cameras}
     stage = Stage(
         pipeline.workdir, "siamese", {**inputs, "data": [d.fingerprint() for d in datasets]}
     )
@@ -52,8 +53,8 @@ def siamese_stage(pipeline: Pipeline) -> files.Path:
             for index, dataset in enumerate(datasets)
             for row in dataset.records.rows()
         )
-        asks = np.isin(records.camera, asking) & (np.arange(len(records)) < len(datasets[0]))
-        task = SiameseTask(settings, source, records, asks, config.seed)
+        is_probe = np.isin(records.camera, cameras) & (np.arange(len(records)) < len(datasets[0]))
+        task = SiameseTask(settings, source, records, is_probe, config.seed)
         variables = pipeline.fit(task, stage, settings.stop_below)
         card = {"size": SIZE, "mirror": settings.augment.flip > 0}
         stage.finish(StoredModel("siamese", card, variables).save)
@@ -64,17 +65,17 @@ def trained_siamese(pipeline: Pipeline) -> Siamese:
     return Siamese(StoredModel.load(siamese_stage(pipeline)))
 
 
-def box_alone(pipeline: Pipeline) -> Tally:
+def box_alone(pipeline: Pipeline) -> MetricSums:
     """Score single shots across cameras, among up to 100 unseen people."""
     rng = np.random.default_rng(pipeline.config.seed)
-    pipeline.plan("cmc")  # Refuse unusable data before training.
+    pipeline.trials("cmc")  # Refuse unusable data before training.
     people = rng.permutation(natural_order(pipeline.labels["query"].people))[:TEST_PEOPLE]
     query, gallery = (_sample(pipeline.dataset.split(s), people, rng) for s in ("query", "gallery"))
-    network = Network.of(query.records.crops(), gallery.records.crops())
-    plan = single_shot(network, pipeline.config.eval, pipeline.config.seed)
+    coverage = CameraCoverage.of(query.records.crops(), gallery.records.crops())
+    trials = single_shot(coverage, pipeline.config.eval, pipeline.config.seed)
     siamese = trained_siamese(pipeline)
     maps = (siamese.encode(part.pixels(np.arange(len(part)), SIZE)) for part in (query, gallery))
-    return tally(plan, by_distances((-siamese.similarity(*maps)).__getitem__))
+    return sum_metrics(trials, by_distances((-siamese.similarity(*maps)).__getitem__))
 
 
 def single_shot_row(pipeline: Pipeline) -> Row:
@@ -82,7 +83,7 @@ def single_shot_row(pipeline: Pipeline) -> Row:
     return {
         "protocol": "single_shot",
         "method": "siamese",
-        **results.row(Tally.of_splits(by_split), 1),
+        **results.row(MetricSums.of_splits(by_split), 1),
         "rank1_by_split": [round(each.means(1)["rank1"], 4) for each in by_split],
     }
 
@@ -97,7 +98,7 @@ def grid(pipeline: Pipeline) -> list[Row]:
         folds = [
             variant.with_data(validation=people, validation_seed=i) for i in range(GRID_SPLITS)
         ]
-        pooled = Tally.of_splits([box_alone(fold) for fold in folds])
+        pooled = MetricSums.of_splits([box_alone(fold) for fold in folds])
         row = {"protocol": "grid", "method": "siamese", "k": 1, "learning_rate": rate, "l2": l2}
         rows.append(row | intervals.estimates(pooled, [1], {}))
     return rows

@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 
-from reid_jax.evaluation.distances import Euclidean, nearest
+from reid_jax.matching.distances import Euclidean, nearest
 
 ELBOW_POINTS = 12
 MAX_ELBOW_CLUSTERS = 500

@@ -9,11 +9,11 @@ import itertools
 import numpy as np
 from scipy import sparse
 
-from reid_jax.evaluation.links import link
-from reid_jax.evaluation.matchers import Fuse, average_rows
-from reid_jax.evaluation.travel import TravelTimes
 from reid_jax.features import Crops, Rows, unit_length
 from reid_jax.labels import codes, groups, natural_order
+from reid_jax.matching.fusions import Fuse, average_rows
+from reid_jax.matching.links import link
+from reid_jax.matching.travel import TravelTimes
 
 RIDGE = 0.01  # Added before whitening, in mean eigenvalues.
 TIME_WEIGHT = 0.06  # Similarity per nat of travel evidence, in units of the features' variance.

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from reid_jax import files
-from reid_jax.console.log import Log, standing
+from reid_jax.console.log import Log, decisions_in_force
 from reid_jax.data import images
 from reid_jax.data.dataset import Folder
 from reid_jax.errors import UserError, check_choice
@@ -25,7 +25,7 @@ PICTURE = (128, 256)  # Width, height.
 CSV_COLUMNS = ("decision", "camera", "time", "path", "person", "rank", "decided_at")
 
 
-class Desk:
+class ConsoleService:
     """Keeps no search in memory, so searches survive a restart and cannot disturb each other."""
 
     def __init__(
@@ -151,7 +151,7 @@ class Desk:
                 _stamp(start["at"]),
             )
         ]
-        for event in standing(self.log.events(search_id)):
+        for event in decisions_in_force(self.log.events(search_id)):
             known: Sequence[Any] = [None] * 3
             if event["kind"] != "absent":
                 crop = self._crop("gallery", event["row"])
@@ -189,7 +189,7 @@ class Desk:
         search = Search(
             self.gallery, query, method if method in self.gallery.methods else self.method
         )
-        for event in standing(events):
+        for event in decisions_in_force(events):
             _apply(search, Action(event["kind"], event["camera"], event["row"]))
         return search
 

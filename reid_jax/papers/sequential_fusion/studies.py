@@ -9,37 +9,37 @@ import numpy as np
 
 from reid_jax.errors import UserError, check_choice
 from reid_jax.evaluation import intervals
-from reid_jax.evaluation.matchers import Method
-from reid_jax.evaluation.methods import METHODS
-from reid_jax.evaluation.protocols import Plan
+from reid_jax.evaluation.protocols import Trials
 from reid_jax.evaluation.results import Row, fused_ks
-from reid_jax.evaluation.scoring import Compare, Tally, by_matcher, ranked_lists, tally
-from reid_jax.experiments.findings import Findings
+from reid_jax.evaluation.scoring import Compare, MetricSums, by_matcher, ranked_lists, sum_metrics
 from reid_jax.experiments.fusions import Fusions
+from reid_jax.experiments.outcome import Outcome
 from reid_jax.experiments.pipeline import Pipeline
 from reid_jax.labels import natural_order
+from reid_jax.matching.fusions import Method
+from reid_jax.matching.methods import METHODS
 from reid_jax.progress import note
 from reid_jax.report.protocol_sections import lines, row_table, with_interval
 from reid_jax.report.sections import Plot, Section, Table
 from reid_jax.retrieval.gru import Gru
-from reid_jax.training.fusion import FusionSettings, Member
+from reid_jax.training.fusion import FusionSettings, GruVariant
 
 Result = tuple[list[Row], list[Section]]
-Seeds = list[Tally]  # One for each training seed.
+Seeds = list[MetricSums]  # One for each training seed.
 
 
-class Bench:
+class Sweep:
     """Trains and scores the variants that the studies share, each once."""
 
     def __init__(self, pipeline: Pipeline) -> None:
         self.pipeline, self.settings = pipeline, pipeline.config.studies
-        self.plan = pipeline.plan("fsp")
+        self.trials = pipeline.trials("fsp")
         self.fusion, self.fusions = pipeline.config.fusion, Fusions(pipeline)
-        self.tallies = functools.cache(self._tallies)
+        self.sums = functools.cache(self._sums)
 
     def grus(self, *variants: FusionSettings) -> list[Gru]:
         seeds = range(self.pipeline.config.seed, self.pipeline.config.seed + self.settings.seeds)
-        return self.fusions.grus([Member(each, seed) for each in variants for seed in seeds])
+        return self.fusions.grus([GruVariant(each, seed) for each in variants for seed in seeds])
 
     def compare(self, method: Method) -> Compare:
         features = self.pipeline.features
@@ -50,36 +50,39 @@ class Bench:
             return [METHODS[variant]]
         return [gru.method(repeat) for gru in self.grus(variant)]
 
-    def _tallies(self, variant: FusionSettings | str, repeat: bool = True) -> Seeds:
-        return [tally(self.plan, self.compare(method)) for method in self.methods(variant, repeat)]
+    def _sums(self, variant: FusionSettings | str, repeat: bool = True) -> Seeds:
+        return [
+            sum_metrics(self.trials, self.compare(method))
+            for method in self.methods(variant, repeat)
+        ]
 
     @property
     def contenders(self) -> dict[str, FusionSettings | str]:
         return {
             "mean": "mean",
-            "gru": self.fusions.member("gru").settings,
+            "gru": self.fusions.variant("gru").settings,
             "gru_mloss": self.fusion,
         }
 
     def row(self, seeds: Seeds, ks: Sequence[int] = (), **baselines: Seeds) -> Row:
         """Return the mean over seeds, with intervals over people and the spread between seeds."""
         ks = ks or fused_ks(seeds[0])
-        against = {"mean": self.tallies("mean"), **baselines}
+        against = {"mean": self.sums("mean"), **baselines}
         row = intervals.estimates(_pooled(seeds), ks, {n: _pooled(s) for n, s in against.items()})
         for metric in ("rank1", "mAP"):
             row[f"{metric}_by_seed"] = [round(_average(each, metric, ks), 4) for each in seeds]
         return row
 
 
-def m_loss(bench: Bench) -> Result:
+def m_loss(sweep: Sweep) -> Result:
     rows, averages, steps = [], [], []
-    for name, variant in bench.contenders.items():
-        seeds = bench.tallies(variant)
-        others = {"unit_mean": "unit_mean", "gru": bench.contenders["gru"]}
-        baselines = {other: bench.tallies(each) for other, each in others.items()}
-        averages.append({"method": name, **bench.row(seeds, (), **baselines)})
+    for name, variant in sweep.contenders.items():
+        seeds = sweep.sums(variant)
+        others = {"unit_mean": "unit_mean", "gru": sweep.contenders["gru"]}
+        baselines = {other: sweep.sums(each) for other, each in others.items()}
+        averages.append({"method": name, **sweep.row(seeds, (), **baselines)})
         for k in seeds[0].ks:
-            rows.append({"method": name, "k": k, **bench.row(seeds, [k])})
+            rows.append({"method": name, "k": k, **sweep.row(seeds, [k])})
             for metric in ("rank1", "mAP") if k > 1 else ():
                 now, before = (intervals.resampled(_pooled(seeds), metric, [j]) for j in (k, k - 1))
                 rows[-1] |= intervals.estimate(f"{metric}_vs_previous", now - before)
@@ -94,12 +97,12 @@ def m_loss(bench: Bench) -> Result:
     ]
 
 
-def m_weight(bench: Bench) -> Result:
-    weights = bench.settings.m_weights
-    variants = [dataclasses.replace(bench.fusion, m_weight=weight) for weight in weights]
+def m_weight(sweep: Sweep) -> Result:
+    weights = sweep.settings.m_weights
+    variants = [dataclasses.replace(sweep.fusion, m_weight=weight) for weight in weights]
     rows = [
         {"method": "gru_mloss", "m_weight": variant.m_weight, **row}
-        for variant, row in zip(variants, _against_default(bench, variants))
+        for variant, row in zip(variants, _against_default(sweep, variants))
     ]
     title = "The weight of the m-loss"
     return rows, [
@@ -108,14 +111,14 @@ def m_weight(bench: Bench) -> Result:
     ]
 
 
-def training_order(bench: Bench) -> Result:
-    cameras = natural_order(bench.pipeline.labels["train"].camera)
-    shuffled = np.random.default_rng(bench.pipeline.config.seed).permutation(cameras)
-    orders = [bench.fusion.camera_order, tuple(cameras[::-1].tolist()), tuple(shuffled.tolist())]
-    variants = [dataclasses.replace(bench.fusion, camera_order=order) for order in orders]
+def training_order(sweep: Sweep) -> Result:
+    cameras = natural_order(sweep.pipeline.labels["train"].camera)
+    shuffled = np.random.default_rng(sweep.pipeline.config.seed).permutation(cameras)
+    orders = [sweep.fusion.camera_order, tuple(cameras[::-1].tolist()), tuple(shuffled.tolist())]
+    variants = [dataclasses.replace(sweep.fusion, camera_order=order) for order in orders]
     rows = [
         {"method": "gru_mloss", "order": " ".join(order or cameras), **row}
-        for order, row in zip(orders, _against_default(bench, variants))
+        for order, row in zip(orders, _against_default(sweep, variants))
     ]
     title = "Camera order in training"
     return rows, [
@@ -124,38 +127,40 @@ def training_order(bench: Bench) -> Result:
     ]
 
 
-def order_at_test(bench: Bench) -> Result:
+def order_at_test(sweep: Sweep) -> Result:
     """Each seed takes its share of the random orders; a spread is about that seed's own mean."""
-    rng = np.random.default_rng(bench.pipeline.config.seed)
-    shares = np.array_split(np.arange(bench.settings.test_orders), bench.settings.seeds)
+    rng = np.random.default_rng(sweep.pipeline.config.seed)
+    shares = np.array_split(np.arange(sweep.settings.test_orders), sweep.settings.seeds)
     by_seed = []
-    for method, share in zip(bench.methods(bench.fusion), filter(len, shares)):
-        compare = bench.compare(method)
-        by_seed.append([tally(_shuffled(bench.plan, rng), compare) for _ in share])
-    # One tally for each seed, weighted alike however many orders it took.
-    seeds = [Tally(*(total / len(own) for total in vars(_pooled(own)).values())) for own in by_seed]
+    for method, share in zip(sweep.methods(sweep.fusion), filter(len, shares)):
+        compare = sweep.compare(method)
+        by_seed.append([sum_metrics(_shuffled(sweep.trials, rng), compare) for _ in share])
+    # One set of sums for each seed, weighted alike however many orders it took.
+    seeds = [
+        MetricSums(*(total / len(own) for total in vars(_pooled(own)).values())) for own in by_seed
+    ]
     rows = []
     for k in fused_ks(seeds[0]):
         row = {
             "method": "gru_mloss",
             "k": k,
-            **bench.row(seeds, [k], default=bench.tallies(bench.fusion)),
+            **sweep.row(seeds, [k], default=sweep.sums(sweep.fusion)),
         }
         for metric in ("rank1", "mAP"):
             variances = [np.var([each.means(k)[metric] for each in own]) for own in by_seed]
             row[f"{metric}_spread"] = round(float(np.sqrt(np.mean(variances))), 2)
         rows.append(row)
-    title = f"{bench.settings.test_orders} random camera orders at test"
+    title = f"{sweep.settings.test_orders} random camera orders at test"
     return rows, [
         _table(title, rows, ["k"], "rank1_spread", "mAP_spread", "mAP_vs_default"),
         Plot(title, "views", "rank-1 (%)", lines(rows, "k", "rank1")),
     ]
 
 
-def gallery_repeats(bench: Bench) -> Result:
-    repeated, once = bench.tallies(bench.fusion), bench.tallies(bench.fusion, False)
+def gallery_repeats(sweep: Sweep) -> Result:
+    repeated, once = sweep.sums(sweep.fusion), sweep.sums(sweep.fusion, False)
     rows = [
-        {"method": "gru_mloss", "gallery": name, "k": k, **bench.row(seeds, [k], default=repeated)}
+        {"method": "gru_mloss", "gallery": name, "k": k, **sweep.row(seeds, [k], default=repeated)}
         for name, seeds in (("repeated k times", repeated), ("once", once))
         for k in fused_ks(once[0])
     ]
@@ -166,11 +171,13 @@ def gallery_repeats(bench: Bench) -> Result:
     ]
 
 
-def distance_ratio(bench: Bench) -> Result:
+def distance_ratio(sweep: Sweep) -> Result:
     rows = []
-    for name, variant in bench.contenders.items():
-        sums = sum(_ratio_sums(bench.plan, bench.compare(each)) for each in bench.methods(variant))
-        counted = _pooled(bench.tallies(variant))
+    for name, variant in sweep.contenders.items():
+        sums = sum(
+            _ratio_sums(sweep.trials, sweep.compare(each)) for each in sweep.methods(variant)
+        )
+        counted = _pooled(sweep.sums(variant))
         for k in counted.ks:
             ratios = intervals.resampled_means(
                 np.asarray(sums)[:, [k - 1]], counted.queries[:, [k - 1]]
@@ -179,26 +186,28 @@ def distance_ratio(bench: Bench) -> Result:
     return rows, _by_views("Mean negative over mean positive distance", rows, "ratio")
 
 
-def first_rank(bench: Bench) -> Result:
+def first_rank(sweep: Sweep) -> Result:
     rows = [
         {"method": name, "k": k}
         | intervals.estimate("first_rank", intervals.resampled(pooled, "first_rank", [k]))
-        for name, variant in bench.contenders.items()
-        for pooled in [_pooled(bench.tallies(variant))]
+        for name, variant in sweep.contenders.items()
+        for pooled in [_pooled(sweep.sums(variant))]
         for k in pooled.ks
     ]
     return rows, _by_views("The mean rank of the first match", rows, "first_rank")
 
 
-def gallery_camera(bench: Bench) -> Result:
+def gallery_camera(sweep: Sweep) -> Result:
     rows = []
-    plans = {p.name: dataclasses.replace(bench.plan, probes=[p]) for p in bench.plan.probes}
+    all_trials = {
+        p.name: dataclasses.replace(sweep.trials, probes=[p]) for p in sweep.trials.probes
+    }
     means: dict[str, Seeds] = {}
-    for name, variant in bench.contenders.items():
-        compares = [bench.compare(method) for method in bench.methods(variant)]
-        for gallery, plan in plans.items():
-            seeds = [tally(plan, compare) for compare in compares]
-            row = bench.row(seeds, mean=means.setdefault(gallery, seeds))  # `mean` comes first.
+    for name, variant in sweep.contenders.items():
+        compares = [sweep.compare(method) for method in sweep.methods(variant)]
+        for gallery, trials in all_trials.items():
+            seeds = [sum_metrics(trials, compare) for compare in compares]
+            row = sweep.row(seeds, mean=means.setdefault(gallery, seeds))  # `mean` comes first.
             rows.append({"method": name, "gallery": gallery, **row})
     title = "By gallery camera, over k > 1"
     return rows, [
@@ -207,7 +216,7 @@ def gallery_camera(bench: Bench) -> Result:
     ]
 
 
-STUDIES: dict[str, Callable[[Bench], Result]] = {
+STUDIES: dict[str, Callable[[Sweep], Result]] = {
     "m_loss": m_loss,
     "m_weight": m_weight,
     "training_order": training_order,
@@ -219,58 +228,58 @@ STUDIES: dict[str, Callable[[Bench], Result]] = {
 }
 
 
-def measure(pipeline: Pipeline) -> Findings:
+def measure(pipeline: Pipeline) -> Outcome:
     names = pipeline.config.studies.names or tuple(STUDIES)
     for name in names:
         check_choice("study", name, STUDIES)
     if pipeline.model and pipeline.config.data.features:
         raise UserError("The studies train their own GRUs. Leave --config.model out.")
-    bench, findings = Bench(pipeline), Findings([], [])
-    bench.grus(bench.fusion)  # So that data which cannot train a GRU is refused first.
+    sweep, outcome = Sweep(pipeline), Outcome([], [])
+    sweep.grus(sweep.fusion)  # So that data which cannot train a GRU is refused first.
     for name in names:
         note(f"Study: {name}")
-        rows, sections = STUDIES[name](bench)
-        findings.rows.extend({"study": name, "protocol": "fsp", **row} for row in rows)
-        findings.sections.extend(sections)
-    bench.fusions.add_to_manifest()
-    return findings
+        rows, sections = STUDIES[name](sweep)
+        outcome.rows.extend({"study": name, "protocol": "fsp", **row} for row in rows)
+        outcome.sections.extend(sections)
+    sweep.fusions.add_to_manifest()
+    return outcome
 
 
-def _against_default(bench: Bench, variants: Sequence[FusionSettings]) -> list[Row]:
-    bench.grus(*variants)  # Asked for together, they can train together.
-    default = bench.tallies(bench.fusion)
-    return [bench.row(bench.tallies(variant), default=default) for variant in variants]
+def _against_default(sweep: Sweep, variants: Sequence[FusionSettings]) -> list[Row]:
+    sweep.grus(*variants)  # Asked for together, they can train together.
+    default = sweep.sums(sweep.fusion)
+    return [sweep.row(sweep.sums(variant), default=default) for variant in variants]
 
 
-def _pooled(seeds: Seeds) -> Tally:
+def _pooled(seeds: Seeds) -> MetricSums:
     return functools.reduce(operator.add, seeds)
 
 
-def _average(each: Tally, metric: str, ks: Sequence[int]) -> float:
+def _average(each: MetricSums, metric: str, ks: Sequence[int]) -> float:
     return float(np.mean([each.means(k)[metric] for k in ks]))
 
 
-def _shuffled(plan: Plan, rng: np.random.Generator) -> Plan:
+def _shuffled(trials: Trials, rng: np.random.Generator) -> Trials:
     """Put every probe's views in one random order of the cameras."""
-    place = rng.permutation(len(plan.network.cameras))[plan.network.query_camera]
-    place = np.append(place, len(plan.network.cameras))  # The padding stays last.
+    place = rng.permutation(len(trials.coverage.cameras))[trials.coverage.query_camera]
+    place = np.append(place, len(trials.coverage.cameras))  # The padding stays last.
     probes = [
         dataclasses.replace(p, views=np.take_along_axis(p.views, place[p.views].argsort(1), 1))
-        for p in plan.probes
+        for p in trials.probes
     ]
-    return dataclasses.replace(plan, probes=probes)
+    return dataclasses.replace(trials, probes=probes)
 
 
-def _ratio_sums(plan: Plan, compare: Compare) -> np.ndarray:
+def _ratio_sums(trials: Trials, compare: Compare) -> np.ndarray:
     """Sum each probe's mean negative over its mean positive distance, by [person, k]."""
-    sums = np.zeros((plan.network.people, plan.most_views))
-    for probes in plan.probes:
-        for index, lists in ranked_lists(plan, probes, compare):
+    sums = np.zeros((trials.coverage.people, trials.most_views))
+    for probes in trials.probes:
+        for index, lists in ranked_lists(trials, probes, compare):
             positives, matches = np.nansum(lists.match_distances(), 1), (lists.matches >= 0).sum(1)
             others = np.maximum(lists.distances.shape[1] - matches, 1)
             negative = (lists.distances.sum(1) - positives) / others
             ratio = negative / np.maximum(positives / matches, 1e-12)
-            cell = plan.network.query_person[probes.views[index, 0]], probes.k[index] - 1
+            cell = trials.coverage.query_person[probes.views[index, 0]], probes.k[index] - 1
             np.add.at(sums, cell, probes.weight[index] * ratio)
     return sums
 

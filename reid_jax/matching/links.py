@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy import sparse
 
-from reid_jax.evaluation.distances import blocks
+from reid_jax.matching.distances import blocks
 
 PER_CAMERA = 6  # Candidates in each camera.
 KEPT = 16  # The most links from one crop. The middle one sets the level of "nobody".

@@ -4,29 +4,29 @@ import functools
 from collections.abc import Sequence
 
 from reid_jax.errors import UserError, check_choice
-from reid_jax.evaluation import matchers
-from reid_jax.evaluation.matchers import Matcher, Method
 from reid_jax.features import Crops
 from reid_jax.labels import natural_order
+from reid_jax.matching import fusions
+from reid_jax.matching.fusions import Matcher, Method
 
 # Linking compares every pair of crops, and keeps candidates for every camera.
 MAX_ADAPTIVE_CROPS, MAX_ADAPTIVE_CAMERAS = 250_000, 100
 
 
 def _adaptive(gallery: Crops, train: Crops | None, **options: bool) -> Matcher:
-    from reid_jax.evaluation.adaptive import Adaptive  # SciPy is slow to import.
+    from reid_jax.matching.adaptive import Adaptive  # SciPy is slow to import.
 
     return Adaptive(gallery, train, **options)
 
 
 METHODS: dict[str, Method] = {
-    "single": matchers.FirstView,
-    "last_view": matchers.LastView,
-    "mean": matchers.Mean,
-    "max": matchers.Max,
-    "score": matchers.Score,
-    "max_prob": matchers.MaxProbability,
-    "unit_mean": matchers.UnitMean,
+    "single": fusions.FirstView,
+    "last_view": fusions.LastView,
+    "mean": fusions.Mean,
+    "max": fusions.Max,
+    "score": fusions.Score,
+    "max_prob": fusions.MaxProbability,
+    "unit_mean": fusions.UnitMean,
     "adaptive_local": functools.partial(_adaptive, local=True),
     "adaptive": _adaptive,
     "adaptive_time": functools.partial(_adaptive, timed=True),
@@ -42,7 +42,7 @@ def check_names(names: Sequence[str]) -> None:
         check_choice("method", name, (*METHODS, *GRUS))
 
 
-def obstacle(name: str, gallery: Crops, train: Crops | None) -> str:
+def why_unusable(name: str, gallery: Crops, train: Crops | None) -> str:
     """Return why a method cannot run on this data, or nothing if it can."""
     if name == "adaptive_time" and (not train or train.time is None or gallery.time is None):
         return "it needs labelled training people, and times for them and for the gallery"
@@ -55,5 +55,5 @@ def obstacle(name: str, gallery: Crops, train: Crops | None) -> str:
 
 def check_usable(names: Sequence[str], gallery: Crops, train: Crops | None) -> None:
     for name in names:
-        if reason := obstacle(name, gallery, train):
+        if reason := why_unusable(name, gallery, train):
             raise UserError(f"The method {name} cannot run: {reason}. Choose another.")

@@ -1,0 +1,104 @@
+"""Runs one config: the experiment, then its table, results, report and manifest."""
+
+import contextlib
+import dataclasses
+import json
+from collections.abc import Callable, Collection
+from typing import Any
+
+from reid_jax import devices, files
+from reid_jax.errors import check_choice
+from reid_jax.evaluation.results_file import results_content
+from reid_jax.experiments import operator_loop, protocols
+from reid_jax.experiments.config import Config
+from reid_jax.experiments.earlier import earlier_configs
+from reid_jax.experiments.outcome import Outcome
+from reid_jax.experiments.pipeline import NotTrained, Pipeline
+from reid_jax.papers.sequential_fusion import published, studies
+from reid_jax.papers.siamese_cascade import experiment as hierarchical
+from reid_jax.progress import note
+from reid_jax.report import page
+from reid_jax.report.protocol_sections import run_notes
+from reid_jax.report.sections import as_text
+from reid_jax.workdir.manifests import Manifest
+from reid_jax.workdir.stages import claimed
+
+
+def _protocol(pipeline: Pipeline) -> Outcome:
+    outcome = protocols.measure(pipeline)
+    outcome.sections.extend(published.beside_published(pipeline, outcome.rows))
+    return outcome
+
+
+EXPERIMENTS: dict[str, Callable[[Pipeline], Outcome]] = {
+    "cmc": _protocol,
+    "fsp": _protocol,
+    "vsp": _protocol,
+    "studies": studies.measure,
+    "operator_loop": operator_loop.measure,
+    "hierarchical": hierarchical.measure,
+}
+
+
+def run(
+    config: Config,
+    name: str,
+    workdir: str = "",
+    eval_only: bool = False,
+    flagged: Collection[str] = (),
+) -> None:
+    """`flagged` names the settings that came from the command line."""
+    check_choice("experiment", config.experiment, EXPERIMENTS)
+    config.check_data()
+    devices.join_hosts()
+    devices.cache_compiled_code()
+    folder = files.absolute(
+        workdir or f"runs/{config.recipe or ('model' if config.model else 'demo')}"
+    )
+    with claimed(folder):
+        pipeline, outcome = _measure(config, folder, eval_only, flagged)
+        if devices.is_leader():
+            _publish(outcome, pipeline, name)
+
+
+def _measure(
+    config: Config, workdir: files.Path, eval_only: bool, flagged: Collection[str]
+) -> tuple[Pipeline, Outcome]:
+    measure = EXPERIMENTS[config.experiment]
+    try:
+        pipeline = Pipeline(config, workdir, eval_only)
+        return pipeline, measure(pipeline)
+    except NotTrained:
+        for earlier, changes in earlier_configs(config, workdir, flagged):
+            with contextlib.suppress(NotTrained):
+                pipeline = Pipeline(earlier, workdir, eval_only)
+                outcome = measure(pipeline)
+                settings = ", ".join(f"{name}={value}" for name, value in changes.items())
+                pipeline.record.note(f"This is the workdir's run, which trained with {settings}.")
+                return pipeline, outcome
+        raise
+
+
+def _publish(outcome: Outcome, pipeline: Pipeline, name: str) -> None:
+    config, record = pipeline.config, pipeline.record
+    data = config.data.features or f"{pipeline.dataset.layout} at {pipeline.dataset.folder.root}"
+    if not (config.data.features or config.data.root):
+        data = "generated pedestrians"
+    meta: dict[str, Any] = {
+        "config": dataclasses.asdict(config),
+        "data": data,
+        "notes": record.notes,
+        "skipped_queries": outcome.skipped_queries,
+        "steps_trained": record.steps_trained,
+        "devices": devices.describe(),
+    }
+    notes = run_notes(meta)
+    print(as_text(outcome.sections), "\n".join(notes), sep="\n\n")
+    results = results_content(outcome.rows, meta, **outcome.extra)
+    out = pipeline.workdir / name
+    Manifest(record.stages, results).save(pipeline.workdir, name)
+    files.write_json(out / "results.json", results)
+    title = f"{name}: {config.recipe or config.model or 'demo'}"
+    settings = json.dumps(results["meta"], indent=2, ensure_ascii=False)
+    files.write(out / "report.html", page.render(title, notes, outcome.sections, settings))
+    note(f"Wrote {out / 'results.json'} and {out / 'report.html'}")
