@@ -92,6 +92,12 @@ class FeatureSet:
     def labelled(self, split: str) -> Crops:
         if self[split].person is None:
             raise UserError(f"{self.name} has no `{split}_person` array, and this step needs it.")
+        # Unlabelled gallery crops are ranked but never sought. A query would match them all.
+        if split == "query" and len(rows := np.flatnonzero(self[split].people == UNKNOWN)):
+            raise UserError(
+                f"{self.name}: `query_person` is empty in rows {listed(rows)}, so they cannot be "
+                "scored. Label them, or leave them out."
+            )
         return self[split]
 
     def normalized(self) -> Self:
@@ -119,10 +125,11 @@ class FeatureSet:
         train = self.splits.get("train")
         if train is None or train.person is None:
             return None
-        if train.held_out is None:
-            return None if held_out else train
-        rows = train.held_out == held_out
-        return train[rows] if rows.any() else None
+        unseen = False if train.held_out is None else train.held_out
+        rows = (train.person != UNKNOWN) & (unseen == held_out)
+        if not rows.any():
+            return None
+        return train if rows.all() else train[rows]
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Any], name: str = "the features") -> Self:

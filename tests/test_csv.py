@@ -46,7 +46,11 @@ def test_a_spreadsheets_file_equals_the_clean_one(tmp_path, saved):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("camera,", "cam,", "no column for: camera"),
+        ("camera,", "cam,", "no column for: camera. Rename 'cam' to 'camera'"),
+        ("person", "Person ID", "Rename 'person id' to 'person'"),
+        ("split", "subset", "Rename 'subset' to 'split'"),
+        ("split", "splits", "Rename 'splits' to 'split'"),
+        ("time", "timestamp", "Rename 'timestamp' to 'time'"),
         ("train,1.5", 'train,"1.5', "a quote that opens above"),
         ("time", "person", "person twice"),
         ("007,door", "007,", "line 3: no camera"),
@@ -96,3 +100,22 @@ def test_written_names_are_not_formulas_and_read_back(tmp_path):
     table.write(tmp_path / "out.csv", records)
     assert ",'=1+1," in (tmp_path / "out.csv").read_text()
     assert load_dataset(tmp_path / "out.csv").records.rows() == records.rows()
+
+
+def test_a_table_with_no_people_is_a_gallery_and_says_what_it_does_not_use(tmp_path):
+    dataset = load(tmp_path, "id,path,camera,unused label\n1,a.jpg,door,x\n2,b.jpg,hall,x\n")
+    assert dataset.records.split.tolist() == ["gallery"] * 2 and not dataset.seeded_split
+    assert "Columns that are not used: 'id', 'unused label'." in dataset.notes
+
+
+def test_crops_with_no_person_stay_out_of_a_drawn_split(tmp_path):
+    labelled = "path,person,camera\n" + "".join(f"{p}{c},{p},{c}\n" for p, c in np.ndindex(8, 2))
+    alone, mixed = load(tmp_path, labelled), load(tmp_path, labelled + "x,,yard\ny,,0\n")
+    assert mixed.records.split.tolist() == [*alone.records.split, "gallery", "gallery"]
+    assert mixed.split_anew(5).records.split[-2:].tolist() == ["gallery"] * 2
+
+
+def test_a_crop_with_no_person_is_gallery_whatever_its_split(tmp_path):
+    dataset = load(tmp_path, CLEAN + "x.jpg,,door,train\ny.jpg,,door,\n")
+    assert dataset.records.split[-2:].tolist() == ["gallery"] * 2
+    assert any("2 crop(s) have no person" in n and "1 are listed" in n for n in dataset.notes)

@@ -58,6 +58,7 @@ def with_nan(features):
         ("gallery_person", lambda a: a.astype(object), "`gallery_person`"),
         ("gallery_person", lambda a: a + 0.5, "whole numbers or text"),
         ("gallery_camera", None, "`gallery_camera` is missing"),
+        ("query_person", lambda a: ["", *map(str, a[1:])], "`query_person` is empty in rows 0"),
         ("query_person", None, "no `query_person`"),
         ("query_features", None, "no `query_features`"),
         ("format_version", lambda _: 2, "format version 2"),
@@ -100,3 +101,14 @@ main(["score", sys.argv[1]])
 print(sorted({"jax", "tensorflow", "scipy", "matplotlib"} & set(sys.modules)))
 """
     assert python(code, feature_file).endswith("[]\n")
+
+
+def test_unlabelled_crops_are_ranked_but_never_sought_or_learned_from():
+    arrays = feature_arrays()
+    people = arrays["gallery_person"].astype(str)
+    unlabelled, strangers = (np.where(np.arange(len(people)) % 5, people, x) for x in ("", "x"))
+    rows = [score(arrays | {"gallery_person": each})["rows"] for each in (unlabelled, strangers)]
+    assert rows[0] == rows[1]
+    train = np.where(arrays["train_person"] == 0, "", arrays["train_person"].astype(str))
+    seen = FeatureSet.from_arrays(arrays | {"train_person": train}).training(held_out=False)
+    assert len(seen) == (train != "").sum() < len(train)

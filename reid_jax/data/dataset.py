@@ -15,7 +15,7 @@ from reid_jax import files
 from reid_jax.data import images
 from reid_jax.data.records import Records, split_by_person
 from reid_jax.errors import UserError
-from reid_jax.features import Rows
+from reid_jax.features import UNKNOWN, Rows
 
 THREADS = min(os.cpu_count() or 1, 8)
 
@@ -62,6 +62,10 @@ class Dataset:
     def split(self, name: str) -> Self:
         return self[self.records.split == name]
 
+    def identified(self) -> np.ndarray:
+        """Mark the crops of a known person. The others are ranked, but never sought."""
+        return ~np.isin(self.records.person, (UNKNOWN, *self.distractors))
+
     def as_gallery(self) -> Self:
         records = dataclasses.replace(self.records, split=np.full(len(self), "gallery"))
         return dataclasses.replace(self, records=records)
@@ -75,6 +79,7 @@ class Dataset:
         train = records.split == "train"
         if np.isin(records.person[train], records.person[~train]).any():  # As MSMT17 numbers them.
             person = np.where(train, "train_", "test_") + records.person
+            person[records.person == UNKNOWN] = UNKNOWN
             records = dataclasses.replace(records, person=person)
         records = split_by_person(records, seed, test_people)
         split = dataclasses.replace(self, records=records, seeded_split=True)

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from reid_jax.errors import UserError
-from reid_jax.features import Crops, Rows
+from reid_jax.features import UNKNOWN, Crops, Rows
 from reid_jax.labels import codes, groups, natural_order
 
 MIN_HELD_OUT_PEOPLE = 10
@@ -68,15 +68,17 @@ def split_by_person(records: Records, seed: int, test_people: int = 0) -> Record
 
     With two cameras, the first gives the queries and the second the gallery. Otherwise each test
     person gives one query from each camera that has another image of them left for the gallery.
+    Crops with no person are gallery, and take no part in the draw.
     """
     rng = np.random.default_rng(seed)
     by_path = np.argsort(records.path)  # So that the order of the rows changes nothing.
+    by_path = by_path[records.person[by_path] != UNKNOWN]
     people = [by_path[rows] for rows in groups(codes(records.person[by_path]))]
     if test_people > len(people):
         raise UserError(f"data.test_people is {test_people}, but the data has {len(people)}.")
-    camera = codes(records.camera)
+    camera = codes(records.camera, natural_order(records.camera[by_path]))
     two_cameras = camera.max() == 1
-    split = np.full(len(records), "train", "U7")
+    split = np.where(records.person == UNKNOWN, "gallery", "train")
     for person in rng.permutation(len(people))[: test_people or (len(people) + 1) // 2]:
         rows = people[person]
         split[rows] = "gallery"

@@ -39,6 +39,8 @@ class DataSettings:
 def open_dataset(data: DataSettings, workdir: files.Path) -> Dataset:
     root = data.root or _generate(data, workdir)
     dataset = load_dataset(root, seed=data.split_seed, test_people=data.test_people)
+    if not dataset.identified().any():
+        raise UserError(f"{root} names no person, and a run needs labels. Add a `person` column.")
     if not data.root:
         dataset = dataset.noting("The data is generated pedestrians, not real people.")
     _refuse_copied_images(dataset)

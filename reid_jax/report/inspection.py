@@ -2,8 +2,6 @@
 
 import textwrap
 
-import numpy as np
-
 from reid_jax.data.dataset import Dataset
 from reid_jax.errors import listed
 from reid_jax.evaluation.coverage import CameraCoverage, cameras_per_person
@@ -17,7 +15,7 @@ BAR_WIDTH = 40
 
 
 def describe(dataset: Dataset) -> str:
-    known = dataset[~np.isin(dataset.records.person, ("", *dataset.distractors))]
+    known = dataset[dataset.identified()]
     counts = [
         [
             name,
@@ -52,7 +50,7 @@ def _histogram(title: str, dataset: Dataset) -> str:
 
 def _protocols(dataset: Dataset) -> str:
     query, gallery = (dataset.split(name).records.crops() for name in ("query", "gallery"))
-    if not len(query) or not len(gallery):
+    if query.person is None or gallery.person is None:
         return "The protocols need labelled query and gallery images. `embed` and `search` do not."
     lines, coverage = ["Protocols"], CameraCoverage.of(query, gallery)
     for name in USUAL_PROTOCOLS:

@@ -40,7 +40,7 @@ def load_dataset(
         dataset = dataset[~junk].noting(f"Dropped {junk.sum():,} junk images.")
     if not len(dataset):
         raise UserError(f"{root} looks like {dataset.layout}, but it lists no usable images.")
-    return dataset.split_anew(seed, test_people) if (dataset.records.split == "").all() else dataset
+    return dataset.split_anew(seed, test_people) if (dataset.records.split == "").any() else dataset
 
 
 def open_folder(root: str) -> Folder:

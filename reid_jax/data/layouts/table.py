@@ -1,6 +1,7 @@
 """A user's CSV, as spreadsheets save it."""
 
 import csv
+import difflib
 import io
 import math
 import os
@@ -15,11 +16,21 @@ from reid_jax.data.dataset import Dataset, Folder
 from reid_jax.data.images import SUFFIXES
 from reid_jax.data.records import Record, Records
 from reid_jax.errors import UserError, listed
-from reid_jax.features import JUNK, SPLITS
+from reid_jax.features import JUNK, SPLITS, UNKNOWN
 from reid_jax.times import Clock
 
 DEFAULT_NAME = "records.csv"  # A folder that holds this file stands for it.
-REQUIRED = ("path", "person", "camera")
+REQUIRED = ("path", "camera")
+# What people also call each column, less any case, spaces and underscores.
+OTHER_NAMES = {
+    "path": "file filename filepath image imagename imagepath img imgpath",
+    "person": "pid personid personname identity label subject subjectid vehicleid",
+    "camera": "cam camid cameraid cameraname",
+    "split": "subset set partition",
+    "time": "timestamp datetime seconds ts",
+    "track": "trackid tracklet trackletid",
+    "mask": "maskpath maskfile",
+}
 DELIMITERS = ",;\t|"
 # An image's name on a later line of one cell: an open quote has run on into other rows.
 SWALLOWED_ROW = re.compile(rf"\n.*({'|'.join(map(re.escape, SUFFIXES))})", re.IGNORECASE)
@@ -31,16 +42,25 @@ def read(path: files.Path) -> Dataset | None:
     if not source.exists() or source.suffix.lower() not in (".csv", ".tsv", ".txt"):
         return None
     clock = Clock()
-    lines, rows = [], []
+    lines, rows, moved = [], [], 0
+    unused: set[str] = set()
     for line, cells in _rows(source):
         try:
             rows.append(_record(cells, clock))
         except ValueError as error:
             raise UserError(f"{source} line {line}: {error}.") from error
         lines.append(line)
+        unused.update(name for name in cells if cells[name] and name not in Record._fields)
+        moved += cells.get("split", "").lower() not in ("", rows[-1].split)
     records = Records.of(rows)
     _refuse_leaks(source, records, lines)
-    return Dataset("CSV", Folder(str(source.parent)), records)
+    dataset = Dataset("CSV", Folder(str(source.parent)), records)
+    if unused:
+        dataset = dataset.noting(f"Columns that are not used: {listed(sorted(map(repr, unused)))}.")
+    if unlabelled := (records.person == UNKNOWN).sum():
+        despite = f", though {moved:,} are listed in another split" if moved else ""
+        dataset = dataset.noting(f"{unlabelled:,} crop(s) have no person, so are gallery{despite}.")
+    return dataset
 
 
 def write(path: files.PathLike, records: Records) -> None:
@@ -75,20 +95,38 @@ def _rows(source: files.Path) -> Iterator[tuple[int, dict[str, str]]]:
 
 def _header(source: files.Path, lines: list[str]) -> tuple[int, str, list[str]]:
     """Return the header's line number, its delimiter and its column names."""
-    closest: list[str] = []
+    closest: list[str] = []  # The line that is most like a header.
     for number, line in enumerate(lines[:HEADER_LINES], 1):
         for delimiter in DELIMITERS:
             cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True))
             header = [_clean(cell).lower() for cell in cells]
-            found = [name for name in REQUIRED if name in header]
-            closest = max(closest, found, key=len)
-            if len(found) < len(REQUIRED):
+            closest = max(closest, header, key=lambda names: sum(map(bool, map(_meant, names))))
+            if not set(REQUIRED) <= set(header):
                 continue
             if twice := [name for name in Record._fields if header.count(name) > 1]:
                 raise UserError(f"{source} has the column {listed(twice)} twice. Remove one.")
+            if advice := _near_misses(header):
+                raise UserError(f"{source} has a column that would not be read.{advice}")
             return number, delimiter, header
     missing = listed(name for name in REQUIRED if name not in closest)
-    raise UserError(f"{source} has no column for: {missing}. Its header needs path,person,camera.")
+    advice = _near_misses(closest) or " Its header needs path,camera and, for labels, person."
+    raise UserError(f"{source} has no column for: {missing}.{advice}")
+
+
+def _meant(name: str) -> str:
+    """Return the column that a name most likely stands for, if any."""
+    columns = {other: own for own, rest in OTHER_NAMES.items() for other in (own, *rest.split())}
+    close = difflib.get_close_matches(re.sub(r"[\W_]", "", name), columns, 1, cutoff=0.82)
+    return columns[close[0]] if close else ""
+
+
+def _near_misses(header: list[str]) -> str:
+    """Reading on without such a column would lose the user's labels, times or split."""
+    return "".join(
+        f" Rename {name!r} to {column!r}, or to 'unused {name}' if it is something else."
+        for name in header
+        if (column := _meant(name)) and column not in header and not name.startswith("unused")
+    )
 
 
 def _clean(cell: str) -> str:
@@ -98,7 +136,8 @@ def _clean(cell: str) -> str:
 
 
 def _record(cells: dict[str, str], clock: Clock) -> Record:
-    for name in (*REQUIRED, "split"):
+    person = cells.get("person", UNKNOWN)
+    for name in (*REQUIRED, "split") if person else REQUIRED:
         if cells.get(name) == "":
             raise ValueError(f"no {name}; add one or remove the row")
     split = cells.get("split", "").lower()
@@ -107,9 +146,9 @@ def _record(cells: dict[str, str], clock: Clock) -> Record:
     return Record(
         path=cells["path"].replace("\\", "/"),
         # An accented letter has two spellings in Unicode, and both must be one name.
-        person=unicodedata.normalize("NFC", cells["person"]),
+        person=unicodedata.normalize("NFC", person),
         camera=unicodedata.normalize("NFC", cells["camera"]),
-        split=split,
+        split=split if person else "gallery",
         time=clock.seconds(cells["time"]) if cells.get("time") else math.nan,
         track=cells.get("track", ""),
         mask=cells.get("mask", "").replace("\\", "/"),

@@ -32,7 +32,7 @@ class Cascade:
         self.settings, self.seed, self.split = settings, seed, dataset.records.split
         person, is_test = dataset.records.person, self.split != "train"
         # As in the paper, a small data set's whole crowd is the gallery.
-        present = (is_test | dataset.seeded_split) & ~np.isin(person, dataset.distractors)
+        present = (is_test | dataset.seeded_split) & dataset.identified()
         is_probe = probe_rows(dataset, settings.split, seed)
         if not np.isin(person[present & is_probe & is_test], person[present & ~is_probe]).any():
             raise UserError("No test person is on both sides of the cascade's split. Add one.")
