@@ -10,9 +10,10 @@ if TYPE_CHECKING:
     from reid_jax.retrieval.gallery import Gallery
     from reid_jax.retrieval.run import Run
     from reid_jax.retrieval.search import Search
+    from reid_jax.retrieval.store import StoredGallery
 
 __version__ = "0.1.0"
-__all__ = ["Crops", "FeatureSet", "Gallery", "Run", "Search", "UserError", "score"]
+__all__ = ["Crops", "FeatureSet", "Gallery", "Run", "Search", "StoredGallery", "UserError", "score"]
 
 _MODULES = {
     "Crops": "features",
@@ -20,6 +21,7 @@ _MODULES = {
     "Gallery": "retrieval.gallery",
     "Run": "retrieval.run",
     "Search": "retrieval.search",
+    "StoredGallery": "retrieval.store",
     "UserError": "errors",
     "score": "evaluation.score",
 }

@@ -104,3 +104,40 @@ def rerank(query, gallery, k1=20, k2=6, mix=0.3):
     a, b = weights[: len(query), None], weights[len(query) :]
     jaccard = 1 - np.minimum(a, b).sum(-1) / np.maximum(a, b).sum(-1)
     return (1 - mix) * jaccard + mix * original[: len(query), len(query) :]
+
+
+def links(vectors, camera, chance):
+    """The equations of docs/adaptive.md, one crop at a time."""
+    crops, similarity = range(len(vectors)), vectors @ vectors.T
+    margin, near = (similarity - chance) / (1 - chance), []
+    for i in crops:
+        others = sorted((j for j in crops if j != i), key=lambda j: -similarity[i, j])
+        by_camera = [[j for j in others if camera[j] == c][:6] for c in set(camera)]
+        near.append([j for j in others if any(j in own for own in by_camera)][:32])
+    across, within = (
+        np.mean(
+            [
+                max([0] + [margin[i, j] for j in near[i] if (camera[i] == camera[j]) == same])
+                for i in crops
+            ]
+        )
+        for same in (False, True)
+    )
+    evidence = {False: across * min(1, across / (0.85 * within)), True: within}
+    temperature = 0.4 * np.std([similarity[i, near[i][:16]] for i in crops])
+
+    def belief(i, j):
+        rivals = [
+            similarity[i, near[i][7]],
+            *(similarity[i, k] for k in near[i] if camera[k] == camera[j]),
+        ]
+        return np.exp(similarity[i, j] / temperature) / np.exp(np.array(rivals) / temperature).sum()
+
+    weights = np.zeros(similarity.shape)
+    for i in crops:
+        for j in near[i][:16]:
+            strictest = max(0.35, within - 0.2)
+            needed = np.interp(evidence[camera[i] == camera[j]], (0.3, 0.55), (strictest, -0.3))
+            trust = np.clip((margin[i, j] - needed) / 0.4, 0, 1)
+            weights[i, j] = trust * min(1, np.sqrt(belief(i, j) * belief(j, i)))
+    return weights

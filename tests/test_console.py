@@ -9,17 +9,17 @@ import sys
 
 import numpy as np
 import pytest
-from conftest import refusal
+from conftest import cli, refusal
 from fastapi.testclient import TestClient
 from playwright.sync_api import expect, sync_playwright
 
 from reid_jax import Run, Search, UserError
 from reid_jax.console.access import Access
-from reid_jax.console.log import Log
 from reid_jax.console.server import create_app
 from reid_jax.console.service import ConsoleService
 from reid_jax.console.study import study_sections
-from reid_jax.retrieval.run import image_folder
+from reid_jax.retrieval.log import Log
+from reid_jax.retrieval.site import open_site
 
 TOKEN = "a-token-long-enough"
 
@@ -30,12 +30,9 @@ def model(run):
 
 
 @pytest.fixture
-def client_of(model, tmp_path):
+def client_of(run, tmp_path):
     def make(access=None, host="localhost", **options):
-        features, log = model.features(), str(tmp_path / "log.sqlite")
-        service = ConsoleService(
-            features, model.gallery(), image_folder(features), model.embed, log, **options
-        )
+        service = ConsoleService(open_site(run, None), str(tmp_path / "log.sqlite"), **options)
         client = TestClient(create_app(service, access or Access()), f"http://{host}")
         client.service = service
         return client
@@ -107,7 +104,7 @@ def test_any_address_but_loopback_needs_a_token(client_of, run):
 
 def test_a_study_alternates_blindly_and_reports_by_step(client_of, monkeypatch):
     client, now = client_of(study=True), [0.0]
-    monkeypatch.setattr("reid_jax.console.log.time", type("Clock", (), {"time": lambda: now[0]}))
+    monkeypatch.setattr("reid_jax.retrieval.log.time", type("Clock", (), {"time": lambda: now[0]}))
     for seconds, rank in ((2, 1), (8, 5)):
         state = client.post("/api/searches", json={"row": 0}).json()
         assert state["method"] is None and state["hits"][0]["person"] is None
@@ -120,14 +117,33 @@ def test_a_study_alternates_blindly_and_reports_by_step(client_of, monkeypatch):
     assert "image/svg+xml" in client.get("/study").text
 
 
-def test_a_log_of_another_gallery_or_release_is_refused(tmp_path):
+def test_a_log_of_a_later_release_is_refused(tmp_path):
     path = str(tmp_path / "log.sqlite")
-    Log(path, "one")
-    with pytest.raises(UserError, match="another gallery"):
-        Log(path, "two")
+    Log(path)
     sqlite3.connect(path).execute("PRAGMA user_version = 9")
     with pytest.raises(UserError, match="format version 9"):
-        Log(path, "one")
+        Log(path)
+
+
+def test_searches_carry_on_when_a_feature_file_gains_a_crop(run, people, tmp_path):
+    crops = shutil.copytree(people / "hall", tmp_path / "crops/hall")
+
+    def embed_and_serve():
+        cli("embed", crops.parent, "--model", run, "--out", tmp_path / "g.npz")
+        service = ConsoleService(open_site(run, tmp_path / "g.npz"))
+        return TestClient(create_app(service, Access()), "http://localhost")
+
+    client = embed_and_serve()
+    state = client.post("/api/searches", json={"row": 5}).json()
+    first, second, third = state["hits"][:3]
+    act(client, state, "confirm", id=first["id"])
+    act(client, state, "reject", id=second["id"])
+    export = client.get("/api/searches/1/export").text
+    shutil.copy(min((people / "gate").iterdir()), crops / "000_first.jpg")
+    client = embed_and_serve()
+    assert client.get("/api/searches/1/export").text == export and first["path"] in export
+    state = act(client, state, "confirm", row=third["row"], id=third["id"])  # From a stale page.
+    assert [view["row"] for view in state["views"]] == [None, first["row"] + 1, third["row"] + 1]
 
 
 @contextlib.contextmanager

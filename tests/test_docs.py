@@ -19,7 +19,9 @@ def blocks(page, language):
 
 def test_the_python_examples_run(run, people, feature_file, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setitem(METHODS, "nearest", None)  # So that the example's method is removed after.
+    monkeypatch.setitem(
+        METHODS, "nearest", METHODS["mean"]
+    )  # So that the example's method is removed after.
     shutil.copytree(run, "runs/demo")
     for name, crop in zip(("a.jpg", "b.jpg"), sorted(people.glob("gate/*"))):
         shutil.copy(crop, name)

@@ -68,7 +68,7 @@ def test_the_online_update_equals_the_scan(variables, gru, batch):
 def test_the_gallery_is_repeated_as_often_as_there_are_views(variables, gru, repeat):
     features = FeatureSet.from_arrays(feature_arrays(people=4))
     query, gallery = features["query"], features["gallery"]
-    fuse = gru.method(repeat)(gallery, None).compare(query, slice(None))
+    fuse = gru.method(repeat).fusion(gallery).compare(query, slice(None))
     for k in (3, 1):
         fused = equation_7(variables["params"], query.features[:k])[-1:]
         times = k if repeat else 1

@@ -9,8 +9,10 @@ from hypothesis import strategies as st
 
 from reid_jax import FeatureSet, UserError, score
 from reid_jax.evaluation import intervals, scoring
+from reid_jax.evaluation.contenders import Contender
 from reid_jax.evaluation.coverage import CameraCoverage
-from reid_jax.matching.methods import POOLING
+from reid_jax.evaluation.protocols import Rules, cmc
+from reid_jax.matching.methods import METHODS, POOLING
 
 
 def assert_equals_oracle(arrays, protocol, method, **rules):
@@ -170,3 +172,13 @@ def test_gains_are_paired():
     mean, other = rows["vsp", "mean", 2], rows["vsp", "score", 2]
     assert other["mAP_vs_mean"] == pytest.approx(other["mAP"] - mean["mAP"], abs=1e-3)
     assert 0 < np.ptp(other["mAP_vs_mean_ci"]) < np.ptp(other["mAP_ci"]) / 3
+
+
+def test_a_person_in_several_splits_is_resampled_once():
+    features = FeatureSet.from_arrays(feature_arrays(people=40))
+    trials = cmc(CameraCoverage.of(features["query"], features["gallery"]), Rules())
+    once = scoring.sum_metrics(trials, Contender(features, METHODS["mean"]).compare())
+    turned = scoring.MetricSums(once.names[::-1], once.queries[::-1], once.sums[::-1])
+    pooled = scoring.MetricSums.of_splits([once, turned, turned])
+    assert pooled.queries.sum() == 3 * once.queries.sum()
+    assert intervals.estimates(pooled, [1], {}) == intervals.estimates(once, [1], {})

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import shutil
 import tarfile
 
 import jax
@@ -11,10 +12,12 @@ import safetensors.numpy
 from conftest import ROOT, cli, refusal, results_of, rows_by_key
 from flax.traverse_util import flatten_dict
 
-from reid_jax import FeatureSet, Run
+from reid_jax import FeatureSet, Run, UserError
+from reid_jax.console.service import ConsoleService
 from reid_jax.data.layouts import load_dataset
 from reid_jax.experiments.recipes import RECIPES
 from reid_jax.models.backbone import Architecture, Backbone
+from reid_jax.retrieval.site import open_site
 from reid_jax.training.backbone import BackboneSettings
 from reid_jax.workdir.keys import keyed
 
@@ -101,3 +104,30 @@ def test_a_new_setting_joins_a_key_only_once_it_is_changed():
 
     assert keyed(Later()) == keyed(BackboneSettings())
     assert keyed(Later(margin=0.5)) == keyed(BackboneSettings()) | {"margin": 0.5}
+
+
+def exports(gallery, log=None):
+    service = ConsoleService(open_site("finished", gallery, "people"), log)
+    assert [len(service.describe(number, None, 1)["views"]) for number in (1, 2)] == [3, 3]
+    assert service.describe(1, None, 1)["method"] == "mean" and service.query_picture(2)
+    return ["\ufeff" + service.export(number) for number in (1, 2)]
+
+
+@pytest.mark.parametrize("embedded_again", [False, True])
+def test_a_console_log_keeps_every_decision(flags, tmp_path, embedded_again):
+    if embedded_again:
+        with open("people/records.csv", "a") as table:
+            table.write("new.jpg,,gate,gallery,\n")
+        shutil.copy(min(tmp_path.glob("people/hall/*")), "people/new.jpg")
+        cli("embed", "people", "--model", "finished", "--out", "features.npz")
+    expected = json.loads((tmp_path / "expected.json").read_text())["exports"]
+    assert exports("features.npz") == exports("features.npz") == expected
+
+
+def test_a_console_log_is_not_read_against_another_gallery(flags, tmp_path):
+    (log,) = tmp_path.glob("console-*.sqlite")
+    before = log.read_bytes()
+    cli("embed", "people", "--model", "finished", "--out", "other.npz", "--as-gallery")
+    with pytest.raises(UserError, match="its own feature file"):
+        exports("other.npz", str(log))
+    assert log.read_bytes() == before

@@ -1,4 +1,5 @@
 import csv
+import datetime
 import io
 import json
 import shutil
@@ -7,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import oracles
 import pytest
-from conftest import cli, feature_arrays, python, refusal, results_of
+from conftest import QUICK, cli, feature_arrays, python, refusal, results_of
 from PIL import Image
 
 from reid_jax import Crops, FeatureSet, Gallery, Run, Search, UserError
@@ -62,7 +63,7 @@ def test_misuse_is_explained(features):
 
 
 def test_the_index_finds_nearly_what_exact_search_does(monkeypatch):
-    monkeypatch.setattr("reid_jax.retrieval.gallery.CANDIDATES", 600)
+    monkeypatch.setattr("reid_jax.retrieval.rankers.CANDIDATES", 600)
     features = FeatureSet.from_arrays(feature_arrays(people=40, cameras=2, crops=150, noise=0.4))
     exact, indexed = (Gallery(features["gallery"], exact=flag) for flag in (True, False))
     overlaps = [
@@ -73,22 +74,6 @@ def test_the_index_finds_nearly_what_exact_search_does(monkeypatch):
     assert len(Search(indexed, features["query"][:1], "mean").rank("0", 10**6)) == len(
         exact.rows_in("0")
     )
-
-
-@pytest.mark.parametrize("views", [1, 3])
-def test_strangers_match_at_the_chosen_rate(views):
-    arrays = feature_arrays(people=200, seen=1)
-    features = FeatureSet.from_arrays(arrays)
-    known = features["gallery"][arrays["gallery_person"] < 40]
-    gallery = Gallery(known, held_out=features["train"], false_match_rate=0.2)
-    found = [
-        Search(gallery, features["query"][arrays["query_person"] == person][:views])
-        .rank(top=1)[0]
-        .match
-        for person in range(200)
-    ]
-    assert np.mean(found[40:]) == pytest.approx(0.2, abs=0.1)
-    assert np.mean(found[:40]) > 0.35
 
 
 def test_eight_searches_at_once_equal_each_alone(run):
@@ -202,7 +187,9 @@ def test_search_prints_a_table_json_csv_and_a_strip(run, people, tmp_path, capsy
     capsys.readouterr()
     cli(*flags, "--format", "json", "--strip", tmp_path / "strip.png")
     answer = json.loads(capsys.readouterr().out)
-    assert answer["match"] and answer["hits"][0]["path"] == "=gate/" + paths[0].replace("/", "-")
+    assert answer["match"] is None and answer["hits"][0]["path"] == "=gate/" + paths[0].replace(
+        "/", "-"
+    )
     assert answer["hits"][0]["distance"] < 1e-3 and Image.open(tmp_path / "strip.png").width > 700
     cli(*flags, "--format", "csv", "--top", "3")
     assert [row["camera"] for row in csv.DictReader(io.StringIO(capsys.readouterr().out))] == [
@@ -221,19 +208,7 @@ def test_search_prints_a_table_json_csv_and_a_strip(run, people, tmp_path, capsy
     assert "No match" in capsys.readouterr().out
 
 
-def test_held_out_people_in_the_gallery_do_not_calibrate_it(run):
-    model = Run.load(run)
-    own = model.features()
-    held_out = own.training(held_out=True)
-    present = np.isin(held_out.person, np.unique(held_out.person)[:2])
-    gallery = model.gallery(FeatureSet({"gallery": held_out[present][::5]}, model=own.model))
-    assert set(gallery.held_out.person) == set(held_out.person[~present]) and gallery.borrowed
-
-
-def test_a_files_own_unseen_people_calibrate_it(run, people, tmp_path):
-    cli("embed", people, "--model", run, "--out", tmp_path / "f.npz")
-    gallery, own = Run.load(run).gallery(tmp_path / "f.npz"), Run.load(run).gallery()
-    assert set(gallery.held_out.person) == set(own.held_out.person) and not gallery.borrowed
+def test_as_gallery_makes_every_crop_searchable(run, people, tmp_path):
     cli("embed", people, "--model", run, "--out", tmp_path / "f.npz", "--as-gallery")
     assert list(FeatureSet.load(tmp_path / "f.npz").splits) == ["gallery"]
 
@@ -246,3 +221,113 @@ def test_another_models_features_are_refused(run, feature_file, verb):
 def test_a_gallery_without_labels_or_strangers_gives_plain_hits():
     (hit,) = Search(Gallery(Crops(np.ones((1, 3)), np.array(["door"]))), np.ones(3)).rank()
     assert (hit.person, hit.camera, hit.path, hit.match) == (None, "door", None, None)
+
+
+@pytest.mark.parametrize("method", ["mean", "max_prob", "adaptive"])
+def test_a_search_keeps_to_its_times_and_cameras(features, method):
+    crops, query = features["gallery"], features["query"][:1]
+    gallery = Gallery(crops)
+    inside = (crops.time >= 1000) & (crops.time < 3000) & (crops.camera != "1")
+    everything = rows(Search(gallery, query, method), top=len(crops))
+    search = Search(gallery, query, method, after=1000, before="3000", exclude_cameras=["1"])
+    assert rows(search, top=len(crops)) == [row for row in everything if inside[row]]
+    assert all(hit.time == crops.time[hit.row] for hit in search.rank())
+    assert Search(gallery, query, method, after=1e6).rank() == []
+
+
+def test_a_typed_time_is_utc_unless_it_has_a_zone():
+    noon = 1_706_702_400  # 2024-01-31 12:00 UTC.
+    gallery = Gallery(Crops(np.eye(3), np.full(3, "door"), time=noon + np.array([-1800, 0, 1800])))
+    for time in (
+        "2024-01-31 12:00",
+        "2024-01-31T13:00+01:00",
+        noon,
+        datetime.datetime(2024, 1, 31, 12),
+    ):
+        assert rows(Search(gallery, np.ones(3), before=time)) == [0]
+    with pytest.raises(UserError, match="ISO 8601"):
+        Search(gallery, np.ones(3), after="01/02/2024")
+
+
+def test_a_querys_camera_and_time_act_as_those_of_its_crops(features):
+    gallery, query = Gallery(features["gallery"], train=features["train"]), features["query"][:1]
+    known = {"query_camera": query.camera[0], "query_time": query.time[0]}
+    told = Search(gallery, query.features, "adaptive_time", **known)
+    assert told.rank() == Search(gallery, query, "adaptive_time").rank() and not told.notes()
+    assert told.rank() != Search(gallery, query.features, "adaptive_time").rank()
+    assert "no use" in Search(gallery, query.features, **known).notes()[0]
+    assert "camera" in Search(gallery, query.features, "adaptive_time", query_time=5).notes()[0]
+
+
+def test_crops_from_python_are_converted_or_refused_as_from_a_file():
+    vectors = (17 * np.random.default_rng(0).normal(size=(200, 256))).astype(np.float16)
+    cameras = np.arange(200) % 3
+    gallery = Gallery(Crops(vectors, cameras))
+    for method in ("", "mean", "unit_mean"):
+        assert [rows(Search(gallery, v, method), top=1)[0] for v in vectors[:20]] == list(range(20))
+    assert gallery.cameras == ["0", "1", "2"]
+    with pytest.raises(UserError, match="`camera` has 199 entries"):
+        Gallery(Crops(vectors, cameras[1:]))
+    vectors[3, 0] = np.nan
+    with pytest.raises(UserError, match="NaN or infinity in rows 3"):
+        Gallery(Crops(vectors, cameras))
+
+
+def test_a_refinement_too_costly_to_throw_away_is_not_the_default():
+    assert (
+        Gallery(Crops(np.ones((96_651, 96), "f4"), np.zeros(96_651, int))).default_method
+        == "unit_mean"
+    )
+
+
+def test_a_gru_keeps_few_copies_of_the_gallery(run, monkeypatch):
+    monkeypatch.setattr("reid_jax.matching.fusions.KEPT_BYTES", 0)
+    model = Run.load(run)
+    gallery, views = model.gallery(), model.features()["query"].features
+    lists = {k: rows(Search(gallery, views[:k], "gru")) for k in (64, *range(1, 13), 64)}
+    assert len(gallery.rankers.ranker("gru")._fusion._galleries) == 8
+    assert all(rows(Search(model.gallery(), views[:k], "gru")) == lists[k] for k in (3, 12, 64))
+
+
+def test_two_galleries_at_once_are_refused():
+    assert "twice" in refusal("search", "a.jpg", "--gallery", "a.npz", "--gallery", "b.npz")
+
+
+def test_a_crop_whose_file_has_changed_is_left_out(run, people, tmp_path):
+    crops = shutil.copytree(people / "gate", tmp_path / "crops/gate")
+    cli("embed", crops.parent, "--model", run, "--out", tmp_path / "f.npz")
+    model, query = Run.load(run), min((people / "gate").iterdir())
+
+    def found():
+        return [hit.path for hit in model.search([query], model.gallery(tmp_path / "f.npz")).rank()]
+
+    before = found()
+    (crops.parent / before[0]).unlink()
+    shutil.copy(crops.parent / before[9], crops.parent / before[1])
+    assert found()[:23] == before[2:]
+    shutil.rmtree(crops.parent)  # With no pictures at all, the vectors can still be searched.
+    assert found() == before
+
+
+def test_a_strip_follows_data_that_has_moved(run, people, tmp_path):
+    workdir = shutil.copytree(run, tmp_path / "run")
+    moved = shutil.move(workdir / people.name, tmp_path / "moved")
+    cli(
+        "run",
+        "cmc:demo",
+        *QUICK,
+        f"--config.data.root={moved}",
+        "--workdir",
+        workdir,
+        "--eval_only",
+    )
+    assert Run.load(workdir).gallery().pictures.folder.root == str(moved)
+    cli(
+        "search",
+        min((people / "gate").iterdir()),
+        "--model",
+        workdir,
+        "--strip",
+        tmp_path / "s.png",
+    )
+    assert Image.open(tmp_path / "s.png").width > 700

@@ -7,10 +7,21 @@ import os
 import sys
 from collections.abc import Iterator
 
-from reid_jax.commands import embed, export, extract, inspect, prepare, run, score, search, serve
+from reid_jax.commands import (
+    embed,
+    export,
+    extract,
+    gallery,
+    inspect,
+    prepare,
+    run,
+    score,
+    search,
+    serve,
+)
 from reid_jax.errors import UserError
 
-VERBS = (run, inspect, score, prepare, extract, embed, search, serve, export)
+VERBS = (run, inspect, score, prepare, extract, embed, gallery, search, serve, export)
 
 
 def _report_unraisable(unraisable: "sys.UnraisableHookArgs") -> None:

@@ -1,6 +1,7 @@
 """Write the features of a data set, or of any folder of crops."""
 
 import argparse
+import contextlib
 
 from reid_jax.commands import options
 
@@ -17,7 +18,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> None:
     from reid_jax import devices, files
     from reid_jax.data.layouts import load_dataset
+    from reid_jax.errors import UserError
+    from reid_jax.features import FeatureSet
     from reid_jax.retrieval.embedder import Embedder
+    from reid_jax.retrieval.log import log_beside
     from reid_jax.retrieval.run import Run
 
     files.check_not_input(args.out, args.root, args.model)
@@ -25,6 +29,8 @@ def execute(args: argparse.Namespace) -> None:
     embedder = Embedder(Run.load(args.model).backbone, args.precision)
     dataset = load_dataset(args.root, allow_unlabelled=True).checked(args.skip_bad_images)
     features = embedder.embed_dataset(dataset.as_gallery() if args.as_gallery else dataset)
+    with contextlib.suppress(UserError):  # A log of version 1 can be read only with its own file.
+        log_beside(FeatureSet.load(args.out))
     features.save(args.out)
     counts = ", ".join(f"{len(crops):,} {split}" for split, crops in features.splits.items())
     print(*dataset.notes, f"Wrote the features of {counts} images to {args.out}", sep="\n")

@@ -1,6 +1,14 @@
 """Options that several verbs share."""
 
 import argparse
+import sys
+from typing import Any
+
+TIMES = "seconds, or a date like 2024-01-31T14:05+01:00, which is UTC if it has no zone"
+NO_PICTURES = (
+    "The gallery's pictures are not at hand. If they have moved, give their folder as --root. "
+    "A feature file also needs a `gallery_path` array."
+)
 
 
 def names(text: str) -> tuple[str, ...]:
@@ -10,15 +18,26 @@ def names(text: str) -> tuple[str, ...]:
     return found
 
 
-def add_model(parser: argparse.ArgumentParser) -> None:
+class OnlyOnce(argparse.Action):
+    def __call__(
+        self, parser: argparse.ArgumentParser, args: Any, value: Any, flag: Any = None
+    ) -> None:
+        if getattr(args, self.dest) is not None:
+            sys.exit(f"Error: {flag} is given twice. Join galleries with `reid-jax gallery add`.")
+        setattr(args, self.dest, value)
+
+
+def add_model(parser: argparse.ArgumentParser, required: bool = True) -> None:
     kinds = "a workdir, a manifest, an export, or a torchreid checkpoint"
-    parser.add_argument("--model", required=True, metavar="RUN", help=kinds)
+    own = "" if required else " (default: the gallery folder's own)"
+    parser.add_argument("--model", required=required, metavar="RUN", help=kinds + own)
 
 
 def add_gallery(parser: argparse.ArgumentParser) -> None:
-    add_model(parser)
-    parser.add_argument("--gallery", metavar="FEATURES", help="default: the run's own")
-    parser.add_argument("--root", help="the gallery's images, if they have moved")
+    add_model(parser, required=False)
+    kinds = "a gallery folder, or a feature file (default: the run's own)"
+    parser.add_argument("--gallery", action=OnlyOnce, help=kinds)
+    parser.add_argument("--root", help="a feature file's images, if they have moved")
     parser.add_argument("--method", default="", help="default: adaptive, or unit_mean if large")
     parser.add_argument(
         "--false-match-rate",

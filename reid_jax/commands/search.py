@@ -2,69 +2,101 @@
 
 import argparse
 import json
+from typing import TYPE_CHECKING
 
 from reid_jax.commands import options
 
-COLUMNS = ("rank", "person", "camera", "path", "distance", "match")
+if TYPE_CHECKING:
+    from reid_jax.retrieval.gallery import Gallery
+    from reid_jax.retrieval.search import Hit, Search
+
+COLUMNS = ("rank", "person", "camera", "path", "distance", "match", "time", "id")
 WORDS: dict[object, str] = {None: "", True: "yes", False: "no"}
 VERDICTS = {
-    None: 'There are too few held-out strangers to calibrate "no match".',
+    None: 'No verdict: "no match" needs ten labelled `train` people from this site.',
     True: "A match is a lead, not an identification.",
     False: "No match: nothing is near enough to stand out from strangers.",
 }
-BORROWED = "\nThe threshold comes from the training data. Other cameras give more false matches."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("images", metavar="IMAGE", nargs="+", help="several are fused")
+    add = parser.add_argument
+    add("images", metavar="IMAGE", nargs="+", help="several are fused")
     options.add_gallery(parser)
-    parser.add_argument("--camera", help="search only this one")
-    parser.add_argument("--top", type=int, default=10, help="default: %(default)s")
-    parser.add_argument("--format", choices=("table", "json", "csv"), default="table")
-    parser.add_argument("--strip", metavar="PNG", help="also write the matches as a picture")
+    add("--camera", help="search only this one")
+    add("--exclude-camera", action="append", default=[], metavar="CAMERA", help="leave one out")
+    add("--after", metavar="TIME", help=f"keep to crops from then on; {options.TIMES}")
+    add("--before", metavar="TIME", help="keep to crops before then")
+    add("--query-camera", metavar="CAMERA", help="where the images were taken, for adaptive_time")
+    add("--query-time", metavar="TIME", help="and when")
+    add("--top", type=int, default=10, help="default: %(default)s")
+    add("--format", choices=("table", "json", "csv"), default="table")
+    add("--strip", metavar="PNG", help="also write the matches as a picture")
 
 
 def execute(args: argparse.Namespace) -> None:
     from reid_jax import devices, files
-    from reid_jax.data import images
-    from reid_jax.data.dataset import Folder
-    from reid_jax.report.sections import Table
-    from reid_jax.report.strips import picture_strip
-    from reid_jax.retrieval.run import Run, image_folder
+    from reid_jax.progress import note
+    from reid_jax.retrieval.site import open_site
 
     files.check_not_input(args.strip, *args.images)
     devices.cache_compiled_code()
-    run = Run.load(args.model)
-    features = run.features(args.gallery)
-    gallery = run.gallery(features, args.false_match_rate)
-    search = run.search(args.images, gallery, args.method)
-    hits = search.rank(args.camera, args.top)
-    if args.strip:
-        folder = image_folder(features, args.root)
-        found = [folder.open(str(hit.path)) for hit in hits]
-        strip = picture_strip([Folder("").open(path) for path in args.images], found)
-        files.write(args.strip, images.encode(strip, "PNG"))
-
-    threshold = search.threshold(args.camera)
-    calibration = (
-        None if threshold is None else "training data" if gallery.borrowed else "this data"
+    run, gallery, *_ = open_site(args.model, args.gallery, args.root, args.false_match_rate)
+    search = run.search(
+        args.images,
+        gallery,
+        args.method,
+        query_camera=args.query_camera,
+        query_time=args.query_time,
+        after=args.after,
+        before=args.before,
+        exclude_cameras=args.exclude_camera,
     )
+    hits, notes = search.rank(args.camera, args.top), search.notes()
+    if args.strip:
+        _write_strip(args.strip, args.images, gallery, hits)
+    for message in notes:
+        note(message)
+    _print(args.format, search, hits, search.threshold(args.camera), notes)
+
+
+def _write_strip(path: str, queries: list[str], gallery: "Gallery", hits: list["Hit"]) -> None:
+    from reid_jax import files
+    from reid_jax.data import images
+    from reid_jax.data.dataset import Folder
+    from reid_jax.errors import UserError
+    from reid_jax.report.strips import picture_strip
+
+    pictures = [gallery.picture(hit.row) for hit in hits]
+    if None in pictures:
+        raise UserError(options.NO_PICTURES)
+    found = [images.decode(data or b"", hit.path) for data, hit in zip(pictures, hits)]
+    strip = picture_strip([Folder("").open(query) for query in queries], found)
+    files.write(path, images.encode(strip, "PNG"))
+
+
+def _print(
+    format: str, search: "Search", hits: list["Hit"], threshold: float | None, notes: list[str]
+) -> None:
+    from reid_jax import files, times
+    from reid_jax.report.sections import Table
+
     rows = [
-        [hit.rank, hit.person, hit.camera, hit.path, round(hit.distance, 4), hit.match]
+        {name: getattr(hit, name) for name in COLUMNS} | {"distance": round(hit.distance, 4)}
         for hit in hits
     ]
-    if args.format == "json":
-        answer = {
-            "method": search.method,
-            "match": hits[0].match,
-            "threshold": threshold,
-            "calibrated_on": calibration,
-            "hits": [dict(zip(COLUMNS, row)) for row in rows],
-        }
-        print(json.dumps(answer, indent=1, ensure_ascii=False))
-    elif args.format == "csv":
-        print(files.csv_text([COLUMNS, *rows]), end="")
-    else:
-        body = [[*(cell or "" for cell in row[:4]), f"{row[4]:.4f}", WORDS[row[5]]] for row in rows]
-        verdict = VERDICTS[hits[0].match] + BORROWED * (calibration == "training data")
-        print(Table(f"Nearest crops, by {search.method}", COLUMNS, body, verdict))
+    match = hits[0].match if hits else False
+    if format == "json":
+        answer = {"method": search.method, "match": match, "threshold": threshold}
+        print(json.dumps(answer | {"notes": notes, "hits": rows}, indent=1, ensure_ascii=False))
+        return
+    rows = [row | {"time": times.shown(row["time"])} for row in rows]
+    if format == "csv":
+        print(files.csv_text([COLUMNS, *(list(row.values()) for row in rows)]), end="")
+        return
+    words = [
+        row | {"distance": f"{row['distance']:.4f}", "match": WORDS[row["match"]]} for row in rows
+    ]
+    body = [[cell or "" for cell in row.values()] for row in words]
+    verdict = VERDICTS[match] if hits else "No crop is in those cameras and times."
+    print(Table(f"Nearest crops, by {search.method}", COLUMNS, body, verdict))

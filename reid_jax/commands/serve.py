@@ -4,7 +4,7 @@ import argparse
 import os
 
 from reid_jax.commands import options
-from reid_jax.errors import import_extra
+from reid_jax.errors import UserError, import_extra
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,17 +32,15 @@ def execute(args: argparse.Namespace) -> None:
     from reid_jax.console.access import Access
     from reid_jax.console.server import serve
     from reid_jax.console.service import ConsoleService
-    from reid_jax.retrieval.run import Run, image_folder
+    from reid_jax.progress import note
+    from reid_jax.retrieval.site import open_site
 
     access = Access(args.host, args.token, tuple(args.allow_host))
     devices.cache_compiled_code()
-    run = Run.load(args.model)
-    features = run.features(args.gallery)
-    gallery, folder = (
-        run.gallery(features, args.false_match_rate),
-        image_folder(features, args.root),
-    )
-    service = ConsoleService(
-        features, gallery, folder, run.embed, args.log, args.method, args.study
-    )
+    site = open_site(args.model, args.gallery, args.root, args.false_match_rate)
+    if site.gallery.pictures is None:
+        raise UserError(options.NO_PICTURES)
+    service = ConsoleService(site, args.log, args.method, args.study)
+    for shortfall in site.gallery.shortfalls(service.method):
+        note(shortfall)
     serve(service, access, args.port, args.open)

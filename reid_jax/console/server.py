@@ -34,6 +34,7 @@ class Event(BaseModel):
     kind: Literal["confirm", "reject", "absent", "undo", "method", "look"]
     camera: str | None = Field(None, max_length=1000)
     row: int = Field(-1, ge=-1, lt=LARGEST)
+    id: str | None = Field(None, max_length=100)  # Of the crop, in place of its row.
     rank: int | None = Field(None, ge=1, lt=LARGEST)
     page: int = Field(1, ge=1, lt=LARGEST)
     method: str | None = Field(None, max_length=100)
@@ -95,7 +96,7 @@ def create_app(service: ConsoleService, access: Access) -> FastAPI:
 
     @app.get("/pictures/search/{search}")
     def query_picture(search: Id) -> Response:
-        return Response(service.log.search(search)["picture"], media_type="image/jpeg")
+        return Response(service.query_picture(search), media_type="image/jpeg")
 
     @app.get("/pictures/{split}/{row}")
     def picture(split: str, row: Id) -> Response:

@@ -1,23 +1,22 @@
 """What the console does apart from HTTP: start searches, apply actions, describe the result."""
 
 import datetime
-import math
-import os
-from collections.abc import Callable, Sequence
+import functools
+import sqlite3
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from reid_jax import files
-from reid_jax.console.log import Log, decisions_in_force
 from reid_jax.data import images
-from reid_jax.data.dataset import Folder
 from reid_jax.errors import UserError, check_choice
-from reid_jax.features import UNKNOWN, Crops, FeatureSet
+from reid_jax.features import UNKNOWN, Crops
 from reid_jax.report.strips import thumbnail
-from reid_jax.retrieval.gallery import Gallery
-from reid_jax.retrieval.search import PAGE, Action, Search
+from reid_jax.retrieval.log import decisions_in_force
+from reid_jax.retrieval.pictures import checksum_of
+from reid_jax.retrieval.search import PAGE, Search, cell
+from reid_jax.retrieval.site import Site
 
 NO_FUSION = "single"
 RECENT_SEARCHES = 12
@@ -29,31 +28,24 @@ class ConsoleService:
     """Keeps no search in memory, so searches survive a restart and cannot disturb each other."""
 
     def __init__(
-        self,
-        features: FeatureSet,
-        gallery: Gallery,
-        folder: Folder,
-        embed: Callable[[Sequence[Image.Image]], np.ndarray],
-        log: str | None = None,
-        method: str = "",
-        study: bool = False,
+        self, site: Site, log: str | None = None, method: str = "", study: bool = False
     ) -> None:
-        self.gallery, self.folder, self.embed, self.study = gallery, folder, embed, study
-        self.crops = {
-            "gallery": gallery.crops,
-            "query": features.splits.get("query", gallery.crops),
-        }
-        self.method = method or gallery.default_method
-        gallery.check_method(self.method)
-        self.version = gallery.crops.fingerprint()
-        beside = "" if files.is_remote(features.name) else os.path.dirname(features.name)
-        self.log = Log(
-            log or os.path.join(beside, f"console-{self.version[:8]}.sqlite"), self.version
+        self.gallery, self.run, self.study = site.gallery, site.run, study
+        self.crops = {"gallery": self.gallery.crops, "query": site.queries or self.gallery.crops}
+        self.method = method or self.gallery.default_method
+        self.gallery.rankers.method(self.method)
+        self.model = self.run.embedder.fingerprint if "backbone" in self.run.stages else ""
+        self.version = files.digest(
+            np.ascontiguousarray(self.gallery.ids).data, self.crops["query"][:1000].fingerprint()
         )
+        self.log = site.log(log)
+        self.log.follow(self.gallery)
+        self._embedded = functools.lru_cache(64)(self._embed)
 
     def warm_up(self) -> None:
         """Do now what would make the first click slow."""
-        self.picture("gallery", 0)
+        self.gallery.prepare(self.method)
+        self.gallery.row_of(None)
         Search(self.gallery, self.gallery.crops[:1], self.method).rank(self.gallery.cameras[0])
 
     def overview(self) -> dict[str, Any]:
@@ -64,50 +56,69 @@ class ConsoleService:
             "methods": self.gallery.methods,
             "queries": len(self.crops["query"]),
             "recent": [dict(row) for row in self.log.latest(RECENT_SEARCHES)],
-            "borrowed_threshold": self.gallery.borrowed,
             "study": self.study,
             "version": self.version,
         }
 
     def picture(self, split: str, row: int) -> bytes:
-        crop = self._crop(split, row)
-        return thumbnail(self.folder.open(str(_first(crop.path))), PICTURE)
+        """Return a crop's picture, or a blank one if it has lost its own."""
+        crop, pictures = self._crop(split, row), self.gallery.pictures
+        data = pictures and pictures.read(crop)
+        return thumbnail(images.decode(data, cell(crop.path, 0)), PICTURE) if data else _blank()
+
+    def query_picture(self, search_id: int) -> bytes:
+        return self.log.search(search_id)["picture"] or _blank()
 
     def start(self, row: int) -> int:
-        return self._start(self._crop("query", row), self.picture("query", row))
+        crop, pictures = self._crop("query", row), self.gallery.pictures
+        if pictures and pictures.is_gone(crop):
+            raise UserError("That crop has been removed or replaced. Choose another.")
+        id = cell(self.gallery.ids, row) if self.crops["query"] is self.gallery.crops else None
+        return self._start(crop, picture=self.picture("query", row), crop=id)
 
     def upload(self, data: bytes) -> int:
         image = images.decode(data, "The upload")
-        return self._start(
-            Crops(self.embed([image]), np.array([UNKNOWN])), thumbnail(image, PICTURE)
-        )
+        query = Crops(self.run.embed([image]), np.array([UNKNOWN]))
+        return self._start(query, picture=thumbnail(image, PICTURE), checksum=checksum_of(data))
 
     def act(self, search_id: int, event: dict[str, Any]) -> dict[str, Any]:
         """Check an action against the search as it stands, and return it as it was logged."""
+        kind, row, id = event["kind"], event.pop("row"), event.pop("id")
         with self.log.lock:
-            search, kind = self._replay(search_id), event["kind"]
+            search = self._replay(search_id)
             if event["camera"] is not None:
                 self.gallery.rows_in(event["camera"])
             if kind == "method":
                 if self.log.search(search_id)["study"]:
                     raise UserError("A study chooses the method itself.")
-                self.gallery.check_method(event["method"])
+                self.gallery.rankers.method(event["method"] or "")
             elif kind == "undo":
-                event |= search.undo()._asdict() | {"kind": kind}
+                if not (decisions := decisions_in_force(self.log.events(search_id))):
+                    raise UserError("There is nothing to undo.")
+                if decisions[-1]["camera"] in self.gallery.cameras:
+                    event["camera"] = decisions[-1]["camera"]
+            elif kind == "absent":
+                search.mark_absent(event["camera"])
             elif kind != "look":
-                _apply(search, Action(kind, event["camera"], event["row"]))
-                event |= search.actions[-1]._asdict()
+                # A page that was open before the gallery changed has stale rows, but true ids.
+                row = row if id is None else self.gallery.row_of(id)
+                if row is None or (
+                    0 <= row < len(search.gallery.crops) and self.gallery.find_gone([row])
+                ):
+                    raise UserError("That crop is no longer in the gallery.")
+                (search.confirm if kind == "confirm" else search.reject)(row)
+                crops = self.gallery.crops
+                event |= {"camera": cell(crops.camera, row), "path": cell(crops.path, row)}
+                event["crop"] = cell(self.gallery.ids, row)
             self.log.add_event(search_id, **event)
         return event
 
     def describe(self, search_id: int, camera: str | None, page: int) -> dict[str, Any]:
         """Return a search with one page of one camera: by default, the next that is still open."""
-        search, blind = self._replay(search_id), self.log.search(search_id)["study"]
-        views = search.views
-        status = dict.fromkeys(views.camera.tolist(), "seen") | dict.fromkeys(
-            search.absent, "absent"
-        )
-        cameras = self.gallery.cameras
+        search, start = self._replay(search_id), self.log.search(search_id)
+        views, cameras = search.views, self.gallery.cameras
+        status = dict.fromkeys(views.camera.tolist(), "seen")
+        status |= dict.fromkeys(search.absent, "absent")
         if camera is None:
             decided = [action.camera for action in search.actions if action.kind != "reject"]
             after = cameras.index(decided[-1]) + 1 if decided else 0
@@ -116,49 +127,38 @@ class ConsoleService:
         gone = sum(action.camera == camera and action.row >= 0 for action in search.actions)
         pages = max(1, -(-(len(self.gallery.rows_in(camera)) - gone) // PAGE))
         page = min(page, pages)
-        hits = search.rank(camera, page * PAGE)
-        shown = [
-            hit._asdict() | {"time": _first(self._crop("gallery", hit.row).time)}
-            for hit in hits[(page - 1) * PAGE :]
+        hits = search.rank(camera, page * PAGE) if len(views) else []
+        hidden = {"person": None, "path": None, "distance": None} if start["study"] else {}
+        crops = self.gallery.crops
+        confirmed = [
+            {"row": row, "camera": cell(crops.camera, row), "time": cell(crops.time, row)}
+            for row in search.confirmed
         ]
-        hidden = {"person": None, "path": None, "distance": None} if blind else {}
         return {
             "id": search_id,
-            "method": None if blind else search.method,
-            "views": [
-                {"row": row, "camera": str(views.camera[index]), "time": _first(views[index:].time)}
-                for index, row in enumerate([None, *search.confirmed])
-            ],
+            "method": None if start["study"] else search.method,
+            "views": [{"row": None, "camera": start["camera"], "time": start["time"]}, *confirmed],
+            "erased": not start["features"],
             "status": status,
-            "can_undo": bool(search.actions),
+            "can_undo": bool(decisions_in_force(self.log.events(search_id))),
             "camera": camera,
             "page": page,
             "pages": pages,
             "no_match": bool(hits) and hits[0].match is False,
-            "hits": [hit | hidden for hit in shown],
+            "hits": [hit._asdict() | hidden for hit in hits[(page - 1) * PAGE :]],
         }
 
     def export(self, search_id: int) -> str:
-        start = self.log.search(search_id)
-        rows: list[tuple] = [
-            (
-                "query",
-                start["camera"],
-                start["time"],
-                start["path"],
-                None,
-                None,
-                _stamp(start["at"]),
-            )
-        ]
+        start, crops = self.log.search(search_id), self.gallery.crops
+        query = ["query", start["camera"], start["time"], start["path"], None, None]
+        rows = [[*query, _stamp(start["at"])]]
         for event in decisions_in_force(self.log.events(search_id)):
-            known: Sequence[Any] = [None] * 3
-            if event["kind"] != "absent":
-                crop = self._crop("gallery", event["row"])
-                known = [_first(column) for column in (crop.time, crop.path, crop.person)]
-            rows.append(
-                (event["kind"], event["camera"], *known, event["rank"], _stamp(event["at"]))
-            )
+            known = [None, event["path"], None]
+            if (row := self.gallery.row_of(event["crop"])) is not None:
+                known = [cell(column, row) for column in (crops.time, crops.path, crops.person)]
+            if event["crop"] or event["kind"] == "absent":
+                when = _stamp(event["at"])
+                rows.append([event["kind"], event["camera"], *known, event["rank"], when])
         return files.csv_text([CSV_COLUMNS, *rows])
 
     def _crop(self, split: str, row: int) -> Crops:
@@ -167,44 +167,54 @@ class ConsoleService:
             raise UserError(f"There is no {split} crop {row}.")
         return self.crops[split][row : row + 1]
 
-    def _start(self, query: Crops, picture: bytes) -> int:
+    def _start(self, query: Crops, **columns: Any) -> int:
         with self.log.lock:
             unfused = self.study and len(self.log.studied()) % 2
             return self.log.add_search(
                 method=NO_FUSION if unfused else self.method,
                 study=self.study,
                 features=query.features.astype("<f4").tobytes(),
-                picture=picture,
-                camera=_first(query.camera),
-                time=_first(query.time),
-                path=_first(query.path),
+                model=self.model,
+                camera=str(query.camera[0]),
+                time=cell(query.time, 0),
+                path=cell(query.path, 0),
+                **columns,
             )
 
     def _replay(self, search_id: int) -> Search:
+        """Decisions on crops and cameras that the gallery no longer has are passed over."""
         start, events = self.log.search(search_id), self.log.events(search_id)
-        features = np.frombuffer(start["features"], "<f4")[None]
-        query = Crops(features, np.array([start["camera"]]), time=np.array([start["time"]], float))
         *_, method = start["method"], *(e["method"] for e in events if e["kind"] == "method")
         # The console may have been restarted with a run that lacks this search's GRU.
-        search = Search(
-            self.gallery, query, method if method in self.gallery.methods else self.method
-        )
+        usable = method in self.gallery.methods or ("+" in method and method == self.method)
+        search = Search(self.gallery, self._query(start), method if usable else self.method)
+        if not start["features"]:  # The query is erased. Its confirmed crops carry on.
+            search.query = search.query[:0]
         for event in decisions_in_force(events):
-            _apply(search, Action(event["kind"], event["camera"], event["row"]))
+            row = self.gallery.row_of(event["crop"])
+            if event["kind"] == "absent" and event["camera"] in self.gallery.cameras:
+                search.mark_absent(event["camera"])
+            elif row is not None:
+                (search.confirm if event["kind"] == "confirm" else search.reject)(row)
         return search
 
+    def _query(self, start: sqlite3.Row) -> Crops:
+        if not start["features"]:
+            return self.gallery.crops[:1]
+        if start["model"] == self.model:
+            features = np.frombuffer(start["features"], "<f4")[None]
+        elif (row := self.gallery.row_of(start["crop"])) is not None:
+            features = self.gallery.crops.features[row : row + 1]
+        else:
+            features = self._embedded(start["picture"])
+        return Crops(features, np.array([start["camera"]]), time=np.array([start["time"]], float))
 
-def _apply(search: Search, action: Action) -> None:
-    if action.kind == "absent":
-        search.mark_absent(action.camera)
-    else:
-        (search.confirm if action.kind == "confirm" else search.reject)(action.row)
+    def _embed(self, picture: bytes) -> np.ndarray:
+        return self.run.embed([images.decode(picture, "The query's picture")])
 
 
-def _first(column: np.ndarray | None) -> Any:
-    """Return a column's first entry as JSON and SQLite take it: None where it is unknown."""
-    value = None if column is None else column[0].item()
-    return None if isinstance(value, float) and math.isnan(value) else value
+def _blank() -> bytes:
+    return thumbnail(Image.new("RGB", PICTURE, "grey"), PICTURE)
 
 
 def _stamp(seconds: float) -> str:

@@ -3,9 +3,9 @@
 import collections
 from statistics import mean
 
-from reid_jax.console.log import Log, decisions_in_force
 from reid_jax.console.service import NO_FUSION
 from reid_jax.report.sections import Line, Plot, Section, Table
+from reid_jax.retrieval.log import Log, decisions_in_force
 
 ARMS = ("fusion", "no fusion")
 

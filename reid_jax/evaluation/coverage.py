@@ -17,6 +17,7 @@ class CameraCoverage:
     """Test labels as numbers. People are numbered by their first query, so names do not matter."""
 
     cameras: np.ndarray  # Names, in natural order.
+    names: np.ndarray  # Of the people who have a query.
     query_person: np.ndarray
     query_camera: np.ndarray
     gallery_person: np.ndarray  # -1 for people who have no query.
@@ -29,6 +30,7 @@ class CameraCoverage:
         cameras = natural_order(query.camera, gallery.camera)
         return cls(
             cameras,
+            people,
             codes(query.people, people),
             codes(query.camera, cameras),
             codes(gallery.people, people),
@@ -38,7 +40,7 @@ class CameraCoverage:
 
     @property
     def people(self) -> int:
-        return int(self.query_person.max()) + 1
+        return len(self.names)
 
     def gallery_counts(self) -> np.ndarray:
         """Return the number of gallery crops of each [person, camera]."""

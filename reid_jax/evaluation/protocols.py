@@ -59,6 +59,11 @@ class Probes:
         None  # Where they search different cameras among those rows.
     )
 
+    def __getitem__(self, probes: slice) -> "Probes":
+        cameras = self.trial_cameras
+        cameras = cameras and cameras._replace(of_probe=cameras.of_probe[probes])
+        return Probes(self.name, self.rows, self.views[probes], self.weight[probes], cameras)
+
     @property
     def k(self) -> np.ndarray:
         return (self.views >= 0).sum(1)
@@ -71,6 +76,9 @@ class Trials:
     probes: Sequence[Probes]
     skipped: int = 0  # Queries with no match to find.
     exclude_same_camera: bool = False
+    # A refinement sees each probe's own rows alone. Otherwise it sees every gallery crop but those
+    # that are copies of a query.
+    drawn: bool = False
 
     @property
     def most_views(self) -> int:
@@ -98,7 +106,8 @@ def single_shot(coverage: CameraCoverage, rules: Rules, seed: int = 0) -> Trials
             rows = rng.permutation(np.flatnonzero(~closed))
             first = np.unique(coverage.gallery_identity[rows], return_index=True)[1]
             probes.append(Probes(coverage.cameras[camera], np.sort(rows[first]), views, weight))
-    return Trials("single_shot", coverage, probes, len(coverage.query_person) - len(findable))
+    skipped = len(coverage.query_person) - len(findable)
+    return Trials("single_shot", coverage, probes, skipped, drawn=True)
 
 
 def vsp(coverage: CameraCoverage, rules: Rules, seed: int = 0) -> Trials:

@@ -5,17 +5,15 @@ from typing import Any
 
 from reid_jax.errors import UserError
 from reid_jax.evaluation import intervals
+from reid_jax.evaluation.contenders import Contender
 from reid_jax.evaluation.protocols import Trials
 from reid_jax.evaluation.scoring import (
     CURVE,
-    Compare,
     MetricSums,
-    by_distances,
-    by_matcher,
     sum_metrics,
 )
-from reid_jax.features import Crops, FeatureSet
-from reid_jax.matching.fusions import Method
+from reid_jax.features import FeatureSet
+from reid_jax.matching.methods import Method
 from reid_jax.progress import progress_bar
 
 Row = dict[str, Any]
@@ -23,43 +21,33 @@ SumsByMethod = dict[str, dict[str, MetricSums]]  # By protocol, then by method.
 
 HEADLINE = ("rank1", "rank5", "rank10", "mAP", "mAP_trapezoid", "mINP")
 BASELINES = ("mean", "unit_mean")
-SAME_AS_SINGLE = ("last_view", "mean", "max", "score", "max_prob")  # Given one view.
 ONE_VIEW_PROTOCOLS = ("cmc", "single_shot")
 
 
 def evaluate(
     features: FeatureSet,
-    all_trials: Sequence[Trials],
+    protocols: Sequence[Trials],
     methods: Mapping[str, Method],
     rerank: bool = False,
 ) -> SumsByMethod:
     """Run each protocol with each method. `rerank` applies to `single` under one-view protocols."""
-    query, gallery = features["query"], features["gallery"].anonymous()
-    train = features.training(held_out=False)
-    if rerank and not {"single", *SAME_AS_SINGLE} & set(methods):
+    if rerank and not any(method.plain_with_one_view for method in methods.values()):
         raise UserError(
             "Re-ranking applies to the method `single`. Add it, or leave re-ranking out."
         )
-    sums: SumsByMethod = {trials.protocol: {} for trials in all_trials}
+    sums: SumsByMethod = {trials.protocol: {} for trials in protocols}
     with progress_bar("scoring", len(methods), "method") as bar:
         for name, method in methods.items():  # One method's gallery in memory at a time.
-            matched = by_matcher(method(gallery, train), query)
-            for trials in all_trials:
-                one_view = trials.protocol in ONE_VIEW_PROTOCOLS
-                label = "single" if one_view and name in SAME_AS_SINGLE else name
-                if label in sums[trials.protocol]:
-                    continue
-                reranked = rerank and one_view and label == "single"
-                compare = _reranked(query, gallery) if reranked else matched
-                sums[trials.protocol][label] = sum_metrics(trials, compare, fused=label != "single")
+            contender = Contender(features, method)
+            for trials in protocols:
+                plain = trials.protocol in ONE_VIEW_PROTOCOLS and method.plain_with_one_view
+                label = "single" if plain else name
+                if label not in sums[trials.protocol]:
+                    own = Contender(features, method, rerank) if rerank and plain else contender
+                    compare, fused = own.compare(trials.drawn), label != "single"
+                    sums[trials.protocol][label] = sum_metrics(trials, compare, fused=fused)
             bar.update()
     return sums
-
-
-def _reranked(query: Crops, gallery: Crops) -> Compare:
-    from reid_jax.matching.rerank import Reranker  # SciPy is slow to import.
-
-    return by_distances(Reranker(query.features, gallery.features))
 
 
 def rows(sums: SumsByMethod, rerank: bool = False) -> list[Row]:

@@ -11,7 +11,14 @@ from reid_jax.evaluation.coverage import CameraCoverage
 from reid_jax.evaluation.protocols import PROTOCOLS, Rules, Unsupported
 from reid_jax.evaluation.results_file import results_content
 from reid_jax.features import FeatureSet
-from reid_jax.matching.methods import GRUS, METHODS, POOLING, check_names, check_usable
+from reid_jax.matching.methods import (
+    GRUS,
+    POOLING,
+    check_names,
+    check_usable,
+    method_named,
+    shortfalls,
+)
 
 USUAL_PROTOCOLS = ("cmc", "fsp", "vsp")
 
@@ -51,9 +58,10 @@ def score(
     data = data.normalized() if normalize else data
     data = data.with_more_views(seed) if settings.more_views else data
     coverage = CameraCoverage.of(data.labelled("query"), data.labelled("gallery"))
-    check_usable(methods, data["gallery"], data.training(held_out=False))
+    chosen = {name: method_named(name) for name in methods}
+    check_usable(chosen, data["gallery"], data.training(held_out=False))
 
-    all_trials, notes = [], []
+    all_trials, notes = [], shortfalls(chosen, data["gallery"], data.training(held_out=False))
     for name in dict.fromkeys(protocols or USUAL_PROTOCOLS):
         try:
             all_trials.append(PROTOCOLS[name](coverage, settings, seed))
@@ -61,7 +69,7 @@ def score(
             if protocols or name == "cmc":
                 raise UserError(f"{data.name}: {reason}") from None
             notes.append(f"{name.upper()} was left out. {reason}")
-    sums = results.evaluate(data, all_trials, {name: METHODS[name] for name in methods}, rerank)
+    sums = results.evaluate(data, all_trials, chosen, rerank)
     config = {"methods": methods, "rerank": rerank, "normalize": normalize, "seed": seed}
     meta = {
         "config": config | dataclasses.asdict(settings),

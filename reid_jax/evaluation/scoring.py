@@ -9,9 +9,10 @@ import numpy as np
 from reid_jax.evaluation.metrics import DistanceBlock, list_metrics, match_ranks
 from reid_jax.evaluation.protocols import Probes, Trials
 from reid_jax.features import Crops, Rows
-from reid_jax.labels import groups
+from reid_jax.labels import codes, groups
 from reid_jax.matching.distances import BLOCK, blocks
-from reid_jax.matching.fusions import Fuse, Matcher
+from reid_jax.matching.fusions import Fuse
+from reid_jax.matching.rank import Ranker
 
 CURVE_RANKS = 50
 CURVE = tuple(f"rank{rank}" for rank in range(1, CURVE_RANKS + 1))
@@ -26,6 +27,7 @@ Compare = Callable[[np.ndarray, Rows], Fuse]
 class MetricSums:
     """Sums by person, so that a bootstrap can resample people. Metrics are percentages."""
 
+    names: np.ndarray
     queries: np.ndarray  # [people, most views]
     sums: np.ndarray  # [people, most views, MEASURES]
 
@@ -34,25 +36,30 @@ class MetricSums:
         return (np.flatnonzero(self.queries.any(0)) + 1).tolist()
 
     def __add__(self, other: "MetricSums") -> "MetricSums":
-        return MetricSums(self.queries + other.queries, self.sums + other.sums)
+        return MetricSums(self.names, self.queries + other.queries, self.sums + other.sums)
+
+    def __truediv__(self, count: int) -> "MetricSums":
+        return MetricSums(self.names, self.queries / count, self.sums / count)
 
     @classmethod
-    def of_splits(cls, sums: Sequence["MetricSums"]) -> "MetricSums":
-        """Pool the test people of several splits."""
-        width = min(each.queries.shape[1] for each in sums)
-        return cls(
-            np.concatenate([each.queries[:, :width] for each in sums]),
-            np.concatenate([each.sums[:, :width] for each in sums]),
-        )
+    def of_splits(cls, splits: Sequence["MetricSums"]) -> "MetricSums":
+        """Pool the test people of several splits. One who is in several is still one person."""
+        names = np.array(list(dict.fromkeys(np.concatenate([each.names for each in splits]))))
+        shape = len(names), min(each.queries.shape[1] for each in splits)
+        pooled = cls(names, np.zeros(shape), np.zeros((*shape, len(MEASURES))))
+        for each in splits:
+            pooled.queries[codes(each.names, names)] += each.queries[:, : shape[1]]
+            pooled.sums[codes(each.names, names)] += each.sums[:, : shape[1]]
+        return pooled
 
     def means(self, k: int) -> dict[str, float]:
         means = self.sums[:, k - 1].sum(0) / self.queries[:, k - 1].sum()
         return dict(zip(MEASURES, means.tolist()))
 
 
-def by_matcher(matcher: Matcher, query: Crops) -> Compare:
+def by_ranker(ranker: Ranker, query: Crops) -> Compare:
     anonymous = query.anonymous()
-    return lambda views, rows: matcher.compare(anonymous[views], rows)
+    return lambda views, rows: ranker.compare(anonymous[views], rows)
 
 
 def by_distances(distances: Callable[[np.ndarray], np.ndarray]) -> Compare:
@@ -82,7 +89,11 @@ def sum_metrics(trials: Trials, compare: Compare, *, fused: bool = True) -> Metr
         np.add.at(queries, cell, weight)
         np.add.at(firsts, (*cell, np.minimum(first - 1, CURVE_RANKS).astype(int)), 100 * weight)
         np.add.at(others, cell, weight[:, None] * np.column_stack([precisions, first]))
-    return MetricSums(queries, np.concatenate([firsts.cumsum(-1)[..., :-1], others], axis=-1))
+    return MetricSums(
+        trials.coverage.names,
+        queries,
+        np.concatenate([firsts.cumsum(-1)[..., :-1], others], axis=-1),
+    )
 
 
 def ranked_lists(

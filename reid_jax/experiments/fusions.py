@@ -8,8 +8,7 @@ from reid_jax import devices
 from reid_jax.errors import UserError
 from reid_jax.experiments.pipeline import Pipeline
 from reid_jax.features import Crops, FeatureSet
-from reid_jax.matching.fusions import Method
-from reid_jax.matching.methods import GRUS, METHODS, check_usable, why_unusable
+from reid_jax.matching.methods import GRUS, Method, check_usable, method_named, shortfalls
 from reid_jax.retrieval.gru import Gru
 from reid_jax.training.fusion import FusionTask, GruVariant, sequences
 from reid_jax.workdir.keys import keyed
@@ -26,16 +25,20 @@ class Fusions:
         labels, model = self.pipeline.labels, self.pipeline.model
         data = labels["gallery"], labels.training(held_out=False)
         absent = [name for name in GRUS if model and name not in model.stages]
-        usable = [name for name in default if name not in absent and not why_unusable(name, *data)]
+        absent += [n for n in default if n not in GRUS and method_named(n).why_unusable(*data)]
+        usable = [name for name in default if name not in absent]
         names = self.config.eval.methods or usable
-        check_usable(names, *data)
+        untrained = {name: method_named(name) for name in names if name not in GRUS}
+        check_usable(untrained, *data)
+        for message in shortfalls(untrained, *data):
+            self.pipeline.record.note(message)
         learned = [name for name in names if name in GRUS]
         if model:
             grus = {name: model.gru(name) for name in learned}
         else:
             grus = dict(zip(learned, self.grus([self.variant(name) for name in learned])))
             self.add_to_manifest()
-        return {name: grus[name].method() if name in grus else METHODS[name] for name in names}
+        return {name: grus[name].method() if name in grus else untrained[name] for name in names}
 
     def variant(self, name: str) -> GruVariant:
         fusion = self.config.fusion

@@ -3,16 +3,16 @@
 from reid_jax.data.layouts import open_folder
 from reid_jax.errors import UserError
 from reid_jax.evaluation import results
+from reid_jax.evaluation.contenders import Contender
 from reid_jax.evaluation.protocols import Trials
 from reid_jax.evaluation.scoring import MetricSums
 from reid_jax.experiments.fusions import Fusions
 from reid_jax.experiments.outcome import Outcome
 from reid_jax.experiments.pipeline import Pipeline
 from reid_jax.features import FeatureSet
-from reid_jax.matching.fusions import Method
-from reid_jax.matching.methods import COMPARED
+from reid_jax.matching.methods import COMPARED, Method
 from reid_jax.report.protocol_sections import protocol_sections
-from reid_jax.report.sections import Section, Strips
+from reid_jax.report.sections import Strips
 from reid_jax.report.strips import strips_as_views_are_added
 
 
@@ -35,16 +35,18 @@ def measure(pipeline: Pipeline) -> Outcome:
     if len(splits) > 1:
         for row in rows:
             row["rank1_by_split"] = [own[row["method"]].means(row["k"])["rank1"] for own in each]
-    if not (config.data.features or settings.rerank):
-        sections += _strips(split.features, trials, methods)
+    if not config.data.features:
+        sections.append(_strips(split.features, trials, methods, settings.rerank))
     return Outcome(
         rows, sections, sum(trials.skipped for trials in all_trials), {"summary": summary}
     )
 
 
-def _strips(features: FeatureSet, trials: Trials, methods: dict[str, Method]) -> list[Section]:
+def _strips(
+    features: FeatureSet, trials: Trials, methods: dict[str, Method], rerank: bool
+) -> Strips:
     name = "gru_mloss" if "gru_mloss" in methods else list(methods)[-1]
-    query, gallery = features["query"], features["gallery"]
-    matcher = methods[name](gallery.anonymous(), features.training(held_out=False))
-    strips = strips_as_views_are_added(trials, matcher, query, gallery, open_folder(features.root))
-    return [Strips(f"The top ten as views are added, by {name}", strips)]
+    rerank = rerank and methods[name].plain_with_one_view
+    compare = Contender(features, methods[name], rerank).compare(trials.drawn)
+    strips = strips_as_views_are_added(trials, compare, features, open_folder(features.root))
+    return Strips(f"The top ten as views are added, by {name}{', re-ranked' * rerank}", strips)

@@ -1,77 +1,65 @@
 """The distance past which a search answers "no match".
 
-Held-out training people are strangers to the gallery. How near their searches come to it shows,
-without any gallery label, how near a stranger gets to a gallery of this size by this method.
+Impostors are people from the gallery's own site who are not in it. How near their searches come
+shows, without any gallery label, how near a stranger gets to these crops by this method.
 """
-
-from collections.abc import Mapping
 
 import numpy as np
 
-from reid_jax.features import Crops, unit_length
+from reid_jax.features import Crops, Rows
 from reid_jax.labels import codes, groups
-from reid_jax.matching.distances import blocks
-from reid_jax.matching.fusions import Matcher
+from reid_jax.matching.distances import blocks, nearest
+from reid_jax.matching.rank import Ranked, Ranker
 
-MIN_PEOPLE = 10  # With a given number of views; fewer cannot place a quantile.
+MIN_PEOPLE = 10  # Fewer cannot place a quantile.
 MAX_PEOPLE = 200
-MAX_VIEWS = 8
-DRAWS = 4  # Sets of views for each person and each number of views.
+MAX_VIEWS = 8  # A search with more is judged as one with this many.
+DRAWS = 8  # Searches by each person.
+# Those who pass together share the light, and parts of each other's boxes. Impostors who are only
+# lent a query's time do not, so with travel times the rate asked of them is lower by this factor.
+PASSING_TOGETHER = 0.6
 
 
 class Impostors:
-    """The nearest distance of each stranger's search in each camera, by number of views."""
+    def __init__(self, crops: Crops) -> None:
+        rng = np.random.default_rng(0)
+        self.crops = crops[
+            np.isin(crops.people, rng.permutation(np.unique(crops.people))[:MAX_PEOPLE])
+        ]
+        people = groups(codes(self.crops.people))
+        self._routes = [_route(self.crops, rows, rng) for rows in people for _ in range(DRAWS)]
+        lengths = sorted(map(len, self._routes[::DRAWS]))
+        self.most_views = lengths[-MIN_PEOPLE] if len(lengths) >= MIN_PEOPLE else 0
 
-    def __init__(self, matcher: Matcher, held_out: Crops, cameras: Mapping[str, slice]) -> None:
-        self._cameras = list(cameras)
-        walks = _walks(held_out, np.random.default_rng(0))
-        lengths = np.array([len(walk) for walk in walks])
-        self._seen_by = [set(held_out.camera[walk].tolist()) for walk in walks]
-        ks = [k for k in range(1, MAX_VIEWS + 1) if (lengths >= k).sum() >= MIN_PEOPLE * DRAWS]
-        self._nearest = [np.full((len(walks), len(cameras)), np.nan) for _ in ks]
-        for camera, rows in enumerate(cameras.values()):
-            for block in blocks(len(walks), MAX_VIEWS * (rows.stop - rows.start), 1 << 26):
-                views = held_out.anonymous()[np.concatenate(walks[block])]
-                fuse, firsts = matcher.compare(views, rows), np.cumsum([0, *lengths[block]])
-                for k, nearest in zip(ks, self._nearest):
-                    if len(able := np.flatnonzero(lengths[block] >= k)):
-                        distances = fuse(firsts[able, None] + np.arange(k), None)
-                        nearest[block.start + able, camera] = distances.min(1)
-
-    def threshold(self, views: int, false_match_rate: float, camera: str | None) -> float | None:
-        """Return the distance that this share of strangers come within, in a camera or in any."""
-        if not self._nearest:
-            return None
-        nearest = self._nearest[min(views, len(self._nearest)) - 1]
-        usable = ~np.isnan(nearest[:, 0])
-        if camera is None:
-            return float(np.quantile(nearest[usable].min(1), false_match_rate))
-        # People whom this camera never saw are the true case, where there are enough of them.
-        unseen = usable & [camera not in cameras for cameras in self._seen_by]
-        usable = unseen if unseen.sum() >= MIN_PEOPLE * DRAWS else usable
-        return float(np.quantile(nearest[usable, self._cameras.index(camera)], false_match_rate))
+    def searches(self, views: int) -> Crops:
+        """Return the views of each search in turn. They have no times: a query lends its own."""
+        crops = self.crops[np.concatenate([r[:views] for r in self._routes if len(r) >= views])]
+        return Crops(crops.features, crops.camera)
 
 
-def not_in(known: Crops, people: Crops | None) -> Crops | None:
-    """Drop the people who are no strangers, because one of their crops is among the known."""
-    if people is None:
-        return None
-    # Rounded, as two embeddings of one crop may differ in their last digits.
-    own, theirs = (
-        np.rint(1000 * unit_length(crops.features[:, :8])).astype(np.int16, order="C")
-        for crops in (people, known)
-    )
-    own, theirs = (keys.view(f"V{keys[0].nbytes}").ravel() for keys in (own, theirs))
-    strangers = ~np.isin(people.people, people.people[np.isin(own, theirs)])
-    return people[strangers] if strangers.any() else None
+def threshold(distances: np.ndarray, rate: float) -> float:
+    """From how near [kinds, searches] of impostors come, return what this share come within."""
+    from scipy import special  # SciPy is slow to import.
+
+    # A few people show less than the whole spread. Student's prediction bound says by how much.
+    people = distances.shape[1] // DRAWS
+    bound = special.stdtrit(people - 1, rate) * np.sqrt(1 + 1 / people) - special.ndtri(rate)
+    return float(np.nanquantile(distances, rate) + bound * np.nanstd(distances))
 
 
-def _walks(crops: Crops, rng: np.random.Generator) -> list[np.ndarray]:
-    """Return sets of one person's rows, each from another camera, in random order."""
-    walks = []
-    for rows in groups(codes(crops.people))[:MAX_PEOPLE]:
-        for _ in range(DRAWS):
-            shuffled = rng.permutation(rows)
-            firsts = np.unique(crops.camera[shuffled], return_index=True)[1]
-            walks.append(rng.permutation(shuffled[firsts])[:MAX_VIEWS])
-    return walks
+def nearest_crops(ranker: Ranker, searches: Crops, views: int, rows: Rows, count: int) -> Ranked:
+    """Return [searches, count]: the nearest of some rows to each search, by appearance alone."""
+    rows_of, found = np.arange(len(ranker.gallery))[rows], []
+    for block in blocks(len(searches) // views, views * len(rows_of), 1 << 24):
+        own = searches[block.start * views : block.stop * views]
+        distances = ranker.compare(own, rows)(np.arange(len(own)).reshape(-1, views), None)
+        near = distances.argmin(1)[:, None] if count == 1 else nearest(distances, count)
+        found.append((rows_of[near].astype(np.int32), np.take_along_axis(distances, near, 1)))
+    return Ranked(*map(np.concatenate, zip(*found)))
+
+
+def _route(crops: Crops, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return one person's rows in random order, but with every camera once before any repeats."""
+    rows = rng.permutation(rows)
+    firsts = np.unique(crops.camera[rows], return_index=True)[1]
+    return np.concatenate([rng.permutation(rows[firsts]), np.delete(rows, firsts)])[:MAX_VIEWS]

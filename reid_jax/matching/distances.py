@@ -19,6 +19,13 @@ def squared_lengths(features: np.ndarray) -> np.ndarray:
     return np.einsum("...d,...d->...", features, features)
 
 
+def products(features: np.ndarray, points: np.ndarray, rows: Rows) -> np.ndarray:
+    """Return features @ points[rows].T. For a search, copying many points would cost the most."""
+    if isinstance(rows, slice) or len(features) > 8 or 4 * len(rows) < len(points):
+        return features @ points[rows].T
+    return (features @ points.T)[:, rows]
+
+
 class Euclidean:
     """Distances to fixed points, in float32, by one matrix product."""
 
@@ -33,9 +40,8 @@ class Euclidean:
         """Return [features, rows]. Rounding can leave an entry just below zero."""
         centred = (features - self._centre).astype(np.float32, copy=False)
         ones = np.ones(len(centred), np.float32)
-        return (
-            np.column_stack([-2 * centred, ones, squared_lengths(centred)]) @ self._points[rows].T
-        )
+        extended = np.column_stack([-2 * centred, ones, squared_lengths(centred)])
+        return products(extended, self._points, rows)
 
     def __call__(self, features: np.ndarray, rows: Rows = slice(None)) -> np.ndarray:
         return root(self.squared(features, rows))
@@ -51,6 +57,7 @@ def _round_centre(points: np.ndarray) -> np.ndarray:
 
     It lies on a coarse binary grid, so that subtracting it keeps exact ties exact.
     """
+    points = points[:: len(points) // 4096 + 1]
     mean = points.mean(0, dtype=np.float64)
     if spread := float(np.ptp(points, axis=0).mean()):
         grid = 2.0 ** np.floor(np.log2(spread / 4))

@@ -1,10 +1,10 @@
-"""What a fusion method is, and the pooling baselines.
+"""Fusions: from several views of a person to one distance for each gallery crop.
 
-A method works in three steps, so that each piece of work is done as seldom as it can be:
+A fusion works in three steps, so that each piece of work is done as seldom as it can be:
 
-    matcher = method(gallery, train)     # once
-    fuse = matcher.compare(views, rows)  # once for some views and some gallery rows
-    distances = fuse(sets, searched)     # for any number of sets of those views
+    fusion = Mean(gallery)              # once
+    fuse = fusion.compare(views, rows)  # once for some views and some gallery rows
+    distances = fuse(sets, searched)    # for any number of sets of those views
 
 It is given features, cameras and times, and never a test label.
 """
@@ -18,18 +18,20 @@ import numpy as np
 
 from reid_jax.features import Crops, Rows, unit_length
 from reid_jax.labels import codes, groups, natural_order
-from reid_jax.matching.distances import Euclidean, root, squared_lengths
+from reid_jax.matching.distances import Euclidean, products, root, squared_lengths
+
+# A GRU keeps this many copies of the gallery, or more while they fit in this many bytes.
+KEPT_GALLERIES, KEPT_BYTES = 8, 1 << 28
 
 # From `sets` [n, k], which index the views, to distances [n, rows]. `searched` [n, cameras] marks
 # the gallery's cameras, in natural order, that each set searches; None is all of the rows.
 Fuse = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
 
 
-class Matcher(Protocol):
+class Fusion(Protocol):
     def compare(self, views: Crops, rows: Rows) -> Fuse: ...
 
 
-Method = Callable[[Crops, Crops | None], Matcher]
 # A learned fusion: from each step's views [n, features] to the fused features after that step.
 Steps = Callable[[Iterable[np.ndarray]], Iterator[np.ndarray]]
 
@@ -47,7 +49,7 @@ def average_rows(values: np.ndarray, sets: np.ndarray) -> np.ndarray:
 class Score:
     """The mean of the views' distances."""
 
-    def __init__(self, gallery: Crops, train: Crops | None = None) -> None:
+    def __init__(self, gallery: Crops) -> None:
         self.euclidean = Euclidean(gallery.features)
 
     def compare(self, views: Crops, rows: Rows) -> Fuse:
@@ -91,11 +93,32 @@ class Mean(Score):
 class UnitMean(Mean):
     """The same, with every feature first made unit length."""
 
-    def __init__(self, gallery: Crops, train: Crops | None = None) -> None:
+    def __init__(self, gallery: Crops) -> None:
         super().__init__(gallery.with_features(unit_length(gallery.features)))
 
     def compare(self, views: Crops, rows: Rows) -> Fuse:
         return super().compare(views.with_features(unit_length(views.features)), rows)
+
+
+class Cosine:
+    """One less the cosine to the mean of the views, for features of unit length."""
+
+    def __init__(self, gallery: Crops) -> None:
+        self.vectors = gallery.features
+
+    def compare(self, views: Crops, rows: Rows) -> Fuse:
+        def fuse(sets: np.ndarray, searched: np.ndarray | None) -> np.ndarray:
+            # Summed in float64, so that the order of the views moves nothing.
+            fused = unit_length(views.features[sets].sum(1, dtype=np.float64)).astype(np.float32)
+            distances = products(-fused, vectors, among)
+            distances += 1
+            return distances
+
+        # Many views come in many sets, and then the rows are gathered once.
+        vectors, among = (
+            (self.vectors[rows], slice(None)) if len(views) > 8 else (self.vectors, rows)
+        )
+        return fuse
 
 
 class Max(Score):
@@ -108,7 +131,7 @@ class Max(Score):
 class MaxProbability(Score):
     """Each crop takes the distance of the view whose softmax over the gallery favours it most."""
 
-    def __init__(self, gallery: Crops, train: Crops | None = None) -> None:
+    def __init__(self, gallery: Crops) -> None:
         super().__init__(gallery)
         self.camera, self.cameras = codes(gallery.camera), len(natural_order(gallery.camera))
 
@@ -139,13 +162,11 @@ class MaxProbability(Score):
 class Recurrent:
     """The distance between the fused views and each gallery crop repeated as many times."""
 
-    def __init__(
-        self, steps: Steps, gallery: Crops, train: Crops | None = None, *, repeat: bool = True
-    ) -> None:
-        self.steps, self.repeat = steps, repeat
-        self._repeats = steps(itertools.repeat(gallery.features))
-        self._galleries: list[Euclidean] = []
-        self._lock = threading.Lock()  # Searches in several threads share a matcher.
+    def __init__(self, steps: Steps, gallery: Crops, *, repeat: bool = True) -> None:
+        self.steps, self.repeat, self.features = steps, repeat, gallery.features
+        self._repeats, self._repeated = steps(itertools.repeat(self.features)), 0
+        self._galleries: dict[int, Euclidean] = {}  # By the number of views.
+        self._lock = threading.Lock()  # Searches in several threads share a fusion.
 
     def compare(self, views: Crops, rows: Rows) -> Fuse:
         def fuse(sets: np.ndarray, searched: np.ndarray | None) -> np.ndarray:
@@ -156,9 +177,15 @@ class Recurrent:
 
     def _gallery(self, k: int) -> Euclidean:
         with self._lock:
-            while len(self._galleries) < k:
-                self._galleries.append(Euclidean(next(self._repeats)))
-        return self._galleries[k - 1]
+            if k not in self._galleries:
+                if k <= self._repeated:
+                    self._repeats, self._repeated = self.steps(itertools.repeat(self.features)), 0
+                fused = next(itertools.islice(self._repeats, k - self._repeated - 1, None))
+                self._repeated = k
+                if len(self._galleries) >= max(KEPT_GALLERIES, KEPT_BYTES // fused.nbytes):
+                    del self._galleries[max(self._galleries)]
+                self._galleries[k] = Euclidean(fused)
+            return self._galleries[k]
 
 
 def _log_sum_exp(values: np.ndarray) -> np.ndarray:

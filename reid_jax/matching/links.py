@@ -1,60 +1,156 @@
-"""Soft links between gallery crops that are likely to show one person, found without labels."""
+"""Soft links between gallery crops that are likely to show one person, found without labels.
+
+docs/adaptive.md has the equations, and says how the constants were chosen.
+"""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from reid_jax.labels import groups
 from reid_jax.matching.distances import blocks
 
-PER_CAMERA = 6  # Candidates in each camera.
-KEPT = 16  # The most links from one crop. The middle one sets the level of "nobody".
-TEMPERATURE = 0.4  # In standard deviations of the kept similarities.
+PER_CAMERA = 6  # The most neighbours that a crop has in one camera.
+NEIGHBOURS = 32  # And in all of them.
+LINKS = 16  # The nearest of those can be linked. The middle one sets the level of "nobody".
+TEMPERATURE = 0.4  # In standard deviations of their similarities.
+# As the evidence of partners rises over the first range, the margin that a link needs falls over
+# the second. It then takes a further RAMP for the link to count in full.
+EVIDENCE, NEEDED_MARGIN, RAMP = (0.3, 0.55), (0.35, -0.3), 0.4
+# Partners in other cameras come nearly as near as those in a crop's own. Look-alikes do not.
+ACROSS_OVER_WITHIN = 0.85
 
-# From a camera's index and each crop's candidates in it, [crops, PER_CAMERA], to extra similarity.
-Bonus = Callable[[int, np.ndarray], np.ndarray]
+# From rows [n] and their candidates [n, k], which share one camera, to extra similarity.
+Bonus = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
-def link(vectors: np.ndarray, cameras: list[slice], bonus: Bonus | None = None) -> sparse.csr_array:
-    """Return weights [crops, crops] for unit vectors that lie camera by camera.
+class Neighbours(NamedTuple):
+    rows: np.ndarray  # [crops, NEIGHBOURS], nearest first.
+    similarity: np.ndarray  # Padded with -inf.
 
-    Each crop spreads one unit of belief, in each camera, over its candidates there and "nobody".
+
+def find_neighbours(
+    vectors: np.ndarray,
+    camera: np.ndarray,
+    of: np.ndarray,
+    among: np.ndarray,
+    bonus: Bonus | None,
+    local: bool = False,
+) -> Neighbours:
+    """Return some rows' neighbours among others, which ascend. `local` keeps to one camera."""
+    columns = [among[own] for own in groups(camera[among]) if len(own)]
+    found = _none(len(of))
+    if local:
+        for own in columns:
+            asking = np.flatnonzero(camera[of] == camera[own[0]])
+            near = find_neighbours(vectors, camera, of[asking], own, bonus)
+            found.rows[asking], found.similarity[asking] = near
+        return found
+    targets = [vectors[own] for own in columns]
+    for block in blocks(len(of), PER_CAMERA * len(columns) + vectors.shape[1]):
+        rows, sources = of[block], vectors[of[block]]
+        parts = [_nearest(rows, sources, *each, bonus) for each in zip(columns, targets)]
+        found.rows[block], found.similarity[block] = _best(_joined(*parts, _none(len(rows))))
+    return found
+
+
+def merged(old: Neighbours, new: Neighbours, camera: np.ndarray) -> Neighbours:
+    """Return the best of two sets of the same crops' neighbours."""
+    rows, similarity = _best(_joined(old, new), 2 * NEIGHBOURS)
+    cameras = np.where(np.isfinite(similarity), camera[rows], -1)
+    by_camera = np.argsort(cameras, axis=1, kind="stable")
+    cameras = np.take_along_axis(cameras, by_camera, 1)
+    crop, place = np.nonzero(cameras[:, PER_CAMERA:] == cameras[:, :-PER_CAMERA])
+    similarity[crop, by_camera[crop, place + PER_CAMERA]] = -np.inf
+    return _best(Neighbours(rows, similarity))
+
+
+def margins(similarity: np.ndarray, chance: float) -> np.ndarray:
+    """Return how far each similarity is along the way from chance to 1."""
+    return (similarity - chance) / max(1 - chance, 1e-6)
+
+
+def partner_evidence(neighbours: Neighbours, camera: np.ndarray, chance: float) -> np.ndarray:
+    """Return how far the nearest crops stand out: in other cameras, and in a crop's own."""
+    own = camera[neighbours.rows] == camera[:, None]
+    margin = np.maximum(margins(neighbours.similarity, chance), 0)
+    across, within = ((margin * kind).max(1).mean() for kind in (~own, own))
+    return np.array([across * min(1, across / max(ACROSS_OVER_WITHIN * within, 1e-6)), within])
+
+
+def link(
+    neighbours: Neighbours, camera: np.ndarray, chance: float, evidence: np.ndarray
+) -> sparse.csr_array:
+    """Return weights [crops, crops].
+
+    Each crop spreads one unit of belief, in each camera, over its neighbours there and "nobody".
     A link is the geometric mean of its two directions, so it is strong only if it is mutual.
     """
-    crops = len(vectors)
-    near, similarity = (
-        np.stack(each, 1) for each in zip(*(_candidates(vectors, c) for c in cameras))
-    )
-    if bonus:
-        similarity += np.stack([bonus(c, near[:, c]) for c in range(len(cameras))], axis=1)
-    best = -np.sort(-similarity.reshape(crops, -1))[:, :KEPT]
-    best = best[:, np.isfinite(best).all(0)]
-    if not best.size:
+    crops, known = len(camera), np.isfinite(neighbours.similarity)
+    if not known.any():
         return sparse.csr_array((crops, crops), dtype=np.float32)
-    temperature = max(TEMPERATURE * best.std(), 1e-4)
-    nobody = best[:, : KEPT // 2].min(1, keepdims=True)
-    total = np.logaddexp(np.logaddexp.reduce(similarity / temperature, 2), nobody / temperature)
+    temperature = max(
+        TEMPERATURE * neighbours.similarity[:, :LINKS].std(where=known[:, :LINKS]), 1e-4
+    )
+    nobody = neighbours.similarity[:, : LINKS // 2].min(1, where=known[:, : LINKS // 2], initial=1)
 
-    source, camera_of_target, rank = np.nonzero(similarity >= best[:, -1, None, None])
-    target = near[source, camera_of_target, rank]
-    camera_of_source = np.searchsorted([rows.stop for rows in cameras], source, "right")
-    totals = total[source, camera_of_target] + total[target, camera_of_source]
-    log_weight = similarity[source, camera_of_target, rank] / temperature - totals / 2
-    return sparse.csr_array((np.exp(np.minimum(log_weight, 0)), (source, target)), (crops, crops))
+    def odds(crop: np.ndarray, similarity: np.ndarray) -> np.ndarray:
+        return np.exp(np.minimum((similarity - nobody[crop]) / temperature, 300, dtype=float))
+
+    source, place = np.nonzero(known)
+    target, similarity = neighbours.rows[known], neighbours.similarity[known]
+    totals = sparse.csr_array(
+        (odds(source, similarity), (source, camera[target])), (crops, camera.max() + 1)
+    )
+    source, target, similarity = (each[place < LINKS] for each in (source, target, similarity))
+    there, back = (
+        odds(a, similarity) / (1 + totals[a, camera[b]])
+        for a, b in ((source, target), (target, source))
+    )
+    # With no evidence, a link counts half if it is as near as partners in one camera are.
+    strictest = max(NEEDED_MARGIN[0], evidence[1] - RAMP / 2)
+    needed = np.interp(evidence, EVIDENCE, (strictest, NEEDED_MARGIN[1]))
+    needed = needed[1 * (camera[source] == camera[target])]
+    trust = np.clip((margins(similarity, chance) - needed) / RAMP, 0, 1)
+    weights = (trust * np.minimum(np.sqrt(there * back), 1)).astype(np.float32)
+    links = sparse.csr_array((weights, (source, target)), (crops, crops))
+    links.eliminate_zeros()
+    return links
 
 
-def _candidates(vectors: np.ndarray, camera: slice) -> tuple[np.ndarray, np.ndarray]:
-    """Return each crop's most similar others in a camera, padded with similarities of -inf."""
-    near = np.empty((len(vectors), PER_CAMERA), np.int32)
+def _nearest(
+    rows: np.ndarray,
+    sources: np.ndarray,
+    columns: np.ndarray,
+    targets: np.ndarray,
+    bonus: Bonus | None,
+) -> Neighbours:
+    """Return each source's most similar targets, which are one camera's, apart from itself."""
+    near = np.empty((len(rows), min(PER_CAMERA, len(columns))), np.int32)
     similarity = np.empty(near.shape, np.float32)
-    size = camera.stop - camera.start
-    for block in blocks(len(vectors), size, 1 << 19, at_least=128):
-        tile, rows = vectors[block] @ vectors[camera].T, np.arange(block.stop - block.start)
-        itself = rows + block.start - camera.start
-        inside = (itself >= 0) & (itself < size)
-        tile[rows[inside], itself[inside]] = -np.inf
-        for rank in range(PER_CAMERA):  # For so few, this beats a partition.
+    itself = np.minimum(np.searchsorted(columns, rows), len(columns) - 1)
+    for block in blocks(len(rows), len(columns), 1 << 19, at_least=128):
+        tile, each = sources[block] @ targets.T, np.arange(block.stop - block.start)
+        inside = columns[itself[block]] == rows[block]
+        tile[inside, itself[block][inside]] = -np.inf
+        for rank in range(near.shape[1]):  # For so few, this beats a partition.
             best = tile.argmax(1)
-            near[block, rank], similarity[block, rank] = best + camera.start, tile[rows, best]
-            tile[rows, best] = -np.inf
-    return near, similarity
+            near[block, rank], similarity[block, rank] = columns[best], tile[each, best]
+            tile[each, best] = -np.inf
+    return Neighbours(near, similarity + bonus(rows, near) if bonus else similarity)
+
+
+def _none(crops: int) -> Neighbours:
+    shape = crops, NEIGHBOURS
+    return Neighbours(np.zeros(shape, np.int32), np.full(shape, -np.inf, np.float32))
+
+
+def _joined(*parts: Neighbours) -> Neighbours:
+    return Neighbours(*map(np.hstack, zip(*parts)))
+
+
+def _best(neighbours: Neighbours, count: int = NEIGHBOURS) -> Neighbours:
+    order = np.argsort(-neighbours.similarity, axis=1)[:, :count]
+    return Neighbours(*(np.take_along_axis(each, order, 1) for each in neighbours))

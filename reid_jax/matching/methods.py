@@ -1,59 +1,109 @@
-"""The fusion methods that need no training run. To add one, add a line to METHODS."""
+"""A method is a fusion of views, with an optional refinement of the gallery and a prior."""
 
-import functools
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
-from reid_jax.errors import UserError, check_choice
+from reid_jax.errors import UserError, check_choice, listed
 from reid_jax.features import Crops
 from reid_jax.labels import natural_order
 from reid_jax.matching import fusions
-from reid_jax.matching.fusions import Matcher, Method
+from reid_jax.matching.fusions import Fusion
+from reid_jax.matching.travel import TravelTimes
 
-# Linking compares every pair of crops, and keeps candidates for every camera.
-MAX_ADAPTIVE_CROPS, MAX_ADAPTIVE_CAMERAS = 250_000, 100
-
-
-def _adaptive(gallery: Crops, train: Crops | None, **options: bool) -> Matcher:
-    from reid_jax.matching.adaptive import Adaptive  # SciPy is slow to import.
-
-    return Adaptive(gallery, train, **options)
+# Linking compares every pair of crops, one camera at a time.
+MAX_REFINED_CROPS, MAX_REFINED_CAMERAS = 250_000, 1_000
 
 
-METHODS: dict[str, Method] = {
-    "single": fusions.FirstView,
-    "last_view": fusions.LastView,
-    "mean": fusions.Mean,
-    "max": fusions.Max,
-    "score": fusions.Score,
-    "max_prob": fusions.MaxProbability,
-    "unit_mean": fusions.UnitMean,
-    "adaptive_local": functools.partial(_adaptive, local=True),
-    "adaptive": _adaptive,
-    "adaptive_time": functools.partial(_adaptive, timed=True),
+@dataclass(frozen=True)
+class Refinement:
+    local: bool = False  # Link within each camera alone, and whiten by the training people.
+    whiten: bool = True
+    rounds: int = 4  # Of averaging along the links.
+
+
+@dataclass(frozen=True)
+class Method:
+    fusion: Callable[[Crops], Fusion]  # Given the gallery, after any refinement.
+    refinement: Refinement | None = None
+    travel_times: bool = False  # A prior, in both the links and the distance.
+    learned: bool = False  # A trained network, which is costly and knows only plain features.
+    plain_with_one_view: bool = False  # One view gives its Euclidean distances, as `single` does.
+
+    @property
+    def links_cameras(self) -> bool:
+        return self.refinement is not None and not self.refinement.local
+
+    def why_unusable(self, gallery: Crops, train: Crops | None) -> str:
+        """Return why it cannot run on this data, or nothing if it can."""
+        if self.travel_times and (not train or train.time is None or gallery.time is None):
+            return "it needs labelled training people, and times for them and for the gallery"
+        if self.refinement and len(gallery) > MAX_REFINED_CROPS:
+            return f"it takes galleries of up to {MAX_REFINED_CROPS:,} crops"
+        if self.refinement and len(set(gallery.camera.tolist())) > MAX_REFINED_CAMERAS:
+            return f"it takes up to {MAX_REFINED_CAMERAS:,} cameras"
+        return ""
+
+    def shortfall(self, gallery: Crops, train: Crops | None) -> str:
+        """Return what it runs without on this data, if anything."""
+        if self.refinement and self.refinement.local and not train:
+            return "whitening, as there are no labelled training people"
+        if self.travel_times and train:
+            known = TravelTimes(train).cameras
+            if unknown := [c for c in natural_order(gallery.camera).tolist() if c not in known]:
+                return f"travel times for camera {listed(unknown)}, which timed no training person"
+        return ""
+
+
+def _plain(fusion: Callable[[Crops], Fusion]) -> Method:
+    return Method(fusion, plain_with_one_view=True)
+
+
+METHODS = {
+    "single": _plain(fusions.FirstView),
+    "last_view": _plain(fusions.LastView),
+    "mean": _plain(fusions.Mean),
+    "max": _plain(fusions.Max),
+    "score": _plain(fusions.Score),
+    "max_prob": _plain(fusions.MaxProbability),
+    "unit_mean": Method(fusions.UnitMean),
+    "adaptive_local": Method(fusions.Cosine, Refinement(local=True)),
+    "adaptive": Method(fusions.Cosine, Refinement()),
+    "adaptive_time": Method(fusions.Cosine, Refinement(), travel_times=True),
 }
 POOLING = ("single", "mean", "max", "score", "max_prob")
-LINKS_CAMERAS = ("adaptive", "adaptive_time")
-GRUS = ("gru", "gru_mloss")
+GRUS = ("gru", "gru_mloss")  # A run trains these.
 COMPARED = (*POOLING, "unit_mean", *GRUS, "adaptive_local", "adaptive", "adaptive_time")
+
+
+def method_named(name: str, methods: Mapping[str, Method] = METHODS) -> Method:
+    """Return a preset, or for a name like `adaptive+max`, its refinement with another's fusion."""
+    first, plus, second = name.partition("+")
+    if not plus or name in methods:
+        check_choice("method", name, methods)
+        return methods[name]
+    check_choice("refinement", first, [key for key, each in methods.items() if each.refinement])
+    check_choice(
+        "fusion", second, [key for key, each in methods.items() if each.plain_with_one_view]
+    )
+    return dataclasses.replace(methods[first], fusion=methods[second].fusion)
 
 
 def check_names(names: Sequence[str]) -> None:
     for name in names:
-        check_choice("method", name, (*METHODS, *GRUS))
+        if "+" in name:
+            method_named(name)
+        else:
+            check_choice("method", name, (*METHODS, *GRUS))
 
 
-def why_unusable(name: str, gallery: Crops, train: Crops | None) -> str:
-    """Return why a method cannot run on this data, or nothing if it can."""
-    if name == "adaptive_time" and (not train or train.time is None or gallery.time is None):
-        return "it needs labelled training people, and times for them and for the gallery"
-    if name.startswith("adaptive") and len(gallery) > MAX_ADAPTIVE_CROPS:
-        return f"it takes galleries of up to {MAX_ADAPTIVE_CROPS:,} crops"
-    if name.startswith("adaptive") and len(natural_order(gallery.camera)) > MAX_ADAPTIVE_CAMERAS:
-        return f"it takes up to {MAX_ADAPTIVE_CAMERAS} cameras"
-    return ""
-
-
-def check_usable(names: Sequence[str], gallery: Crops, train: Crops | None) -> None:
-    for name in names:
-        if reason := why_unusable(name, gallery, train):
+def check_usable(methods: Mapping[str, Method], gallery: Crops, train: Crops | None) -> None:
+    for name, method in methods.items():
+        if reason := method.why_unusable(gallery, train):
             raise UserError(f"The method {name} cannot run: {reason}. Choose another.")
+
+
+def shortfalls(methods: Mapping[str, Method], gallery: Crops, train: Crops | None) -> list[str]:
+    """Return a note for each method that lacks one of its parts on this data."""
+    missing = {name: method.shortfall(gallery, train) for name, method in methods.items()}
+    return [f"{name} ran without {part}." for name, part in missing.items() if part]

@@ -2,12 +2,14 @@
 
 import collections
 import itertools
+from collections.abc import Callable
 
 import numpy as np
 
 from reid_jax.features import Crops
-from reid_jax.labels import codes, groups
+from reid_jax.labels import codes, groups, natural_order
 
+WEIGHT = 0.05  # Similarity for each nat of evidence.
 UNUSUAL = 0.1  # The share of people assumed to take any time at all. It bounds the penalty.
 MAX_SIGHTINGS = 64  # Of one person in one camera; more would add only pairs that look alike.
 
@@ -33,12 +35,55 @@ class TravelTimes:
             for (a, b), by_person in gaps.items()
         }
 
+    @property
+    def cameras(self) -> set[str]:
+        """Those for which any travel time is known."""
+        return {start for start, _ in self._tables}
+
+    def knows(self, views: Crops) -> bool:
+        """Say whether any view's time and camera give evidence."""
+        return views.time is not None and not self.cameras.isdisjoint(
+            views.camera[np.isfinite(views.time)].tolist()
+        )
+
+    def between(self, crops: Crops) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+        """Return the extra similarity of rows [n] to others [n, k], which share one camera."""
+        assert crops.time is not None
+        time, names, camera = crops.time, natural_order(crops.camera), codes(crops.camera)
+
+        def bonus(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+            gaps, end = time[others] - time[rows, None], crops.camera[others[0, 0]]
+            evidence = np.empty(gaps.shape, np.float32)
+            for start, own in zip(names, groups(camera[rows])):
+                evidence[own] = self.evidence(start, end, gaps[own])
+            return WEIGHT * evidence
+
+        return bonus
+
+    def bonus(self, views: Crops, camera: np.ndarray, time: np.ndarray) -> np.ndarray:
+        """Return the extra similarity of timed views to crops with those cameras and times."""
+        assert views.time is not None
+        evidence = np.zeros((len(views), len(time)), np.float32)
+        for end in self.cameras:
+            columns = np.flatnonzero(camera == end)
+            for start in set(views.camera.tolist()):
+                own = np.flatnonzero(views.camera == start)[:, None]
+                evidence[own, columns] = self.evidence(start, end, time[columns] - views.time[own])
+        # On a binary grid, sums of bonuses are exact in any order.
+        return np.round(evidence * (WEIGHT * 2**18)) / 2**18
+
     def evidence(self, start: str, end: str, gaps: np.ndarray) -> np.ndarray:
         """Return log-likelihood ratios: 0 for an unknown time, or a pair that nobody walked."""
         if (start, end) not in self._tables:
             return np.zeros(gaps.shape, np.float32)
         edges, ratios = self._tables[start, end]
         return ratios[np.searchsorted(edges, gaps)] * np.isfinite(gaps)
+
+
+def with_times(crops: Crops) -> Crops:
+    """Return anonymous crops with a time column, so that joining them drops no known time."""
+    time = np.full(len(crops), np.nan) if crops.time is None else crops.time
+    return Crops(crops.features, crops.camera, time=time)
 
 
 def _times_by_camera(camera: np.ndarray, time: np.ndarray, most: int) -> dict[str, np.ndarray]:

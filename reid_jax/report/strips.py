@@ -1,6 +1,6 @@
 """Pictures of ranked lists."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -8,8 +8,9 @@ from PIL import Image, ImageDraw, ImageFont
 from reid_jax.data import images
 from reid_jax.data.dataset import Folder
 from reid_jax.evaluation.protocols import Trials
-from reid_jax.features import Crops
-from reid_jax.matching.fusions import Matcher
+from reid_jax.evaluation.scoring import Compare, ranked_lists
+from reid_jax.features import FeatureSet
+from reid_jax.matching.rank import rank
 from reid_jax.report.sections import Strip
 
 THUMBNAIL = (64, 128)  # Width, height.
@@ -20,28 +21,36 @@ def thumbnail(image: Image.Image, size: tuple[int, int] = THUMBNAIL) -> bytes:
     return images.encode(image.resize(size))
 
 
+def scored_lists(
+    trials: Trials, compare: Compare, people: int = 2
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield the query rows and the top gallery rows of some scored lists, as views are added.
+
+    They follow the first people with the most views, who are not picked for their results.
+    """
+    probes = trials.probes[0]
+    rows, k = np.arange(len(trials.coverage.gallery_person))[probes.rows], probes.k
+    for longest in probes.views[k == k.max()][:people]:
+        on_the_way = np.flatnonzero(((probes.views == longest) | (probes.views < 0)).all(1))
+        for probe in on_the_way[np.argsort(k[on_the_way])]:
+            ((_, block),) = ranked_lists(trials, probes[probe : probe + 1], compare)
+            listed = None if block.listed is None else block.listed[0]
+            yield longest[: k[probe]], rows[rank(block.distances[0], TOP, listed).rows]
+
+
 def strips_as_views_are_added(
-    trials: Trials, matcher: Matcher, query: Crops, gallery: Crops, folder: Folder, people: int = 2
+    trials: Trials, compare: Compare, features: FeatureSet, folder: Folder
 ) -> list[Strip]:
-    """Follow the first people with the most views: they are not picked for their results."""
+    query, gallery, strips = features["query"], features["gallery"], []
     assert query.path is not None and gallery.path is not None
-    probes, strips = trials.probes[0], []
-    for probe in np.flatnonzero(probes.k == probes.k.max())[:people]:
-        views = probes.views[probe, : probes.k[probe]]
-        rows = np.arange(len(gallery))[probes.rows]
-        if probes.trial_cameras:
-            rows = rows[probes.trial_cameras.searched(probe)[trials.coverage.gallery_camera[rows]]]
-        if trials.exclude_same_camera:
-            rows = rows[gallery.camera[rows] != query.camera[views[0]]]
-        fuse = matcher.compare(query.anonymous()[views], rows)
+    for views, top in scored_lists(trials, compare):
         person = query.people[views[0]]
-        for k in range(1, len(views) + 1):
-            top = rows[np.argsort(fuse(np.arange(k)[None], None)[0], kind="stable")[:TOP]]
-            asked, found = (
-                [thumbnail(folder.open(path)) for path in paths]
-                for paths in (query.path[views[:k]], gallery.path[top])
-            )
-            strips.append(Strip(f"{person}, k = {k}", asked, found, gallery.people[top] == person))
+        asked, found = (
+            [thumbnail(folder.open(path)) for path in paths]
+            for paths in (query.path[views], gallery.path[top])
+        )
+        label = f"{person}, k = {len(views)}"
+        strips.append(Strip(label, asked, found, gallery.people[top] == person))
     return strips
 
 

@@ -1,33 +1,28 @@
 """A gallery that is ready to be searched, by any number of searches at once."""
 
+import functools
 import itertools
-import threading
-from collections.abc import Callable, Hashable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from reid_jax.errors import UserError, check_choice
 from reid_jax.features import Crops
-from reid_jax.labels import codes, natural_order
-from reid_jax.matching.calibration import Impostors
-from reid_jax.matching.distances import nearest
-from reid_jax.matching.fusions import Matcher, Method
-from reid_jax.matching.inverted_file import InvertedFile
-from reid_jax.matching.methods import GRUS, LINKS_CAMERAS, METHODS, check_usable, why_unusable
+from reid_jax.matching.methods import METHODS, Method, shortfalls
+from reid_jax.progress import note
+from reid_jax.retrieval.crop_ids import crop_ids
+from reid_jax.retrieval.once import Keep, Once
+from reid_jax.retrieval.rankers import Rankers, Scope
+from reid_jax.retrieval.thresholds import Thresholds
+
+if TYPE_CHECKING:
+    from reid_jax.retrieval.pictures import Pictures
 
 FALSE_MATCH_RATE = 0.05
-DEFAULT_ADAPTIVE_WORK = 10**12  # Crops squared times width. More takes too long for a default.
-# Sizes past which a search goes through the index; docs/performance.md has the measurements.
-# A GRU needs it sooner, as it transforms and stores the gallery again for each number of views.
-EXACT_GRU_CROPS = 100_000
-EXACT_NUMBERS = 500_000_000  # Crops times width.
-CANDIDATES, GRU_CANDIDATES = 8_000, 800  # From each camera's nearest cells.
-
-
-class Ranked(NamedTuple):
-    rows: np.ndarray  # Of the gallery, best first.
-    distances: np.ndarray
+# The most work, as crops² × (width + what a pair costs besides), that the default method spends on
+# a refinement which is not kept.
+PASSING_WORK, PAIR_COST = 10**12, 250
 
 
 class Gallery:
@@ -37,98 +32,91 @@ class Gallery:
         *,
         train: Crops | None = None,
         held_out: Crops | None = None,
-        borrowed: bool = False,
         learned: Mapping[str, Method] | None = None,
         false_match_rate: float = FALSE_MATCH_RATE,
         exact: bool | None = None,
+        pictures: "Pictures | None" = None,
+        ids: np.ndarray | None = None,
+        keep: Keep | None = None,
     ) -> None:
-        """`train` serves the adaptive methods, and `held_out` calibrates "no match".
-
-        `borrowed` says that those people come from other data, so the rate may not hold here.
-        """
+        """`train` serves the adaptive methods. `held_out`, of this site, calibrates "no match"."""
         if not 0 < false_match_rate < 1:
             raise UserError(f"The false-match rate is {false_match_rate}; give a share like 0.05.")
-        self.crops, self.train, self.held_out, self.borrowed = crops, train, held_out, borrowed
-        self.false_match_rate, self._exact = false_match_rate, exact
-        self._methods = {**METHODS, **(learned or {})}
-        self.cameras: list[str] = natural_order(crops.camera).tolist()
-        # Methods see the crops camera by camera, so that one camera is a slice and not a copy.
-        camera = codes(crops.camera)
-        self._rows = np.argsort(camera, kind="stable")
-        edges = [0, *np.bincount(camera).cumsum().tolist()]
-        self._slices = dict(zip(self.cameras, itertools.starmap(slice, itertools.pairwise(edges))))
-        self.methods = [name for name in self._methods if not why_unusable(name, crops, train)]
-        small = (
-            len(crops) * crops.features.size <= DEFAULT_ADAPTIVE_WORK and "adaptive" in self.methods
-        )
-        self.default_method = "adaptive" if small else "unit_mean"
-        self._made: dict[Hashable, Any] = {}
-        self._locks: dict[Hashable, threading.Lock] = {}
+        self.crops = crops = crops.checked()
+        self.train = _labelled(train, "train", crops)
+        self.held_out = _labelled(held_out, "held_out", crops)
+        self.false_match_rate, self.pictures, self._ids = false_match_rate, pictures, ids
+        self.gone: frozenset[int] = frozenset()  # Rows found to have lost their pictures.
+
+        methods, self._once = {**METHODS, **(learned or {})}, Once(keep)
+        self.rankers = Rankers(crops, self.train, methods, exact, self._once)
+        self.cameras = self.rankers.cameras
+        self.methods = [
+            name for name, m in methods.items() if not m.why_unusable(crops, self.train)
+        ]
+        work = len(crops) ** 2 * (crops.features.shape[1] + PAIR_COST)
+        refines = "adaptive" in self.methods and (keep or work <= PASSING_WORK)
+        self.default_method = "adaptive" if refines else "unit_mean"
+
+    @functools.cached_property
+    def ids(self) -> np.ndarray:
+        return crop_ids(self.crops) if self._ids is None else self._ids
+
+    def row_of(self, id: str | None) -> int | None:
+        return self._once("rows", lambda: dict(zip(self.ids.tolist(), itertools.count()))).get(id)
 
     def rows_in(self, camera: str) -> np.ndarray:
-        check_choice("camera", camera, self._slices)
-        return self._rows[self._slices[camera]]
+        check_choice("camera", camera, self.cameras)
+        return self.rankers.rows(Scope((camera,)))
 
-    def check_method(self, method: str) -> None:
-        if method not in self.methods:
-            check_choice("method", method, self._methods)
-            check_usable([method], self.crops, self.train)
+    def picture(self, row: int) -> bytes | None:
+        """Return the file that a crop's vector was made from, if it is still at hand."""
+        return self.pictures.read(self.crops[row : row + 1]) if self.pictures else None
 
-    def is_exact(self, method: str) -> bool:
-        if self._exact is not None:
-            return self._exact
-        if method in GRUS:
-            return len(self.crops) <= EXACT_GRU_CROPS
-        return method.startswith("adaptive") or self.crops.features.size <= EXACT_NUMBERS
+    def find_gone(self, rows: Sequence[int]) -> bool:
+        """Add to `gone` the rows whose pictures have been removed or replaced. Say if any have."""
+        pictures = self.pictures
+        gone = [row for row in rows if pictures and pictures.is_gone(self.crops[row : row + 1])]
+        if gone and not self.gone:
+            note("Crops whose pictures have since been removed or replaced are left out.")
+        self.gone = self.gone.union(gone)
+        return bool(gone)
 
-    def rank(self, method: str, views: Crops, camera: str, count: int) -> Ranked:
-        """Return a camera's `count` nearest crops to the fused views."""
-        rows = self.rows_in(camera)
-        if self.is_exact(method):
-            distances = _distances(self._matcher(method), views, self._slices[camera])
-        else:
-            cells = self._once(("cells", camera), lambda: InvertedFile(self.crops.features[rows]))
-            centres = Crops(cells.centres, np.full(len(cells.centres), camera))
-            coarse = self._once(
-                (method, camera), lambda: self._methods[method](centres, self.train)
-            )
-            least = GRU_CANDIDATES if method in GRUS else CANDIDATES
-            rows = rows[cells.candidates(_distances(coarse, views), max(least, 4 * count))]
-            distances = _distances(
-                self._methods[method](self.crops.anonymous()[rows], self.train), views
-            )
-        order = nearest(distances[None], count)[0]
-        return Ranked(rows[order], distances[order])
+    def shortfalls(self, method: str) -> list[str]:
+        """Return a note if the method lacks one of its parts on this gallery."""
+        return shortfalls({method: self.rankers.method(method)}, self.crops, self.train)
 
-    def threshold(self, method: str, views: int, camera: str | None = None) -> float | None:
+    def threshold(self, method: str, views: Crops, scope: Scope) -> float | None:
         """Return the distance past which nothing is a match, where it can be calibrated."""
-        held_out = self.held_out
-        if held_out is None or not self.is_exact(method):
+        thresholds = self._thresholds()
+        rate = self.false_match_rate
+        return thresholds.threshold(method, views, scope, rate) if thresholds else None
+
+    def prepare(self, method: str) -> None:
+        """Do now what a method's first searches would wait for."""
+        if self.rankers.is_exact(method):
+            self.rankers.ranker(method)
+            if thresholds := self._thresholds():
+                thresholds.prepare(method)
+
+    @property
+    def impostors(self) -> int:
+        """The number of crops that calibrate "no match"."""
+        thresholds = self._thresholds()
+        return len(thresholds.impostors.crops) if thresholds else 0
+
+    def _thresholds(self) -> Thresholds | None:
+        if not (people := self.held_out):
             return None
-        # Someone who is absent from one camera is still in the others, and links to their crops
-        # there draw look-alikes nearer. So for one camera, the strangers must be linked in too.
-        linked = camera is not None and method in LINKS_CAMERAS
-
-        def calibrate() -> Impostors:
-            if not linked:
-                return Impostors(self._matcher(method), held_out, self._slices)
-            everyone = self.crops.anonymous()[self._rows] + held_out.anonymous()
-            return Impostors(self._methods[method](everyone, self.train), held_out, self._slices)
-
-        strangers = self._once(("strangers", method, linked), calibrate)
-        return strangers.threshold(views, self.false_match_rate, camera)
-
-    def _matcher(self, method: str) -> Matcher:
-        crops = self.crops.anonymous()
-        return self._once(method, lambda: self._methods[method](crops[self._rows], self.train))
-
-    def _once(self, key: Hashable, make: Callable[[], Any]) -> Any:
-        """Make each thing once. A search waits only for what it needs itself."""
-        with self._locks.setdefault(key, threading.Lock()):
-            if key not in self._made:
-                self._made[key] = make()
-            return self._made[key]
+        return self._once(
+            "thresholds", lambda: Thresholds(self.rankers, people, self.default_method)
+        )
 
 
-def _distances(matcher: Matcher, views: Crops, rows: slice = slice(None)) -> np.ndarray:
-    return matcher.compare(views, rows)(np.arange(len(views))[None], None)[0]
+def _labelled(crops: Crops | None, name: str, gallery: Crops) -> Crops | None:
+    if not crops:
+        return None
+    crops = crops.checked(f"`{name}.")
+    if crops.person is None or crops.features.shape[1] != gallery.features.shape[1]:
+        raise UserError(f"`{name}` needs a person for each crop, and the gallery's width.")
+    return crops

@@ -9,7 +9,8 @@ import numpy as np
 
 from reid_jax.errors import UserError
 from reid_jax.features import unit_length
-from reid_jax.matching.fusions import Method, Recurrent
+from reid_jax.matching.fusions import Recurrent
+from reid_jax.matching.methods import Method
 from reid_jax.models.fusion import GruFusion, OnlineState
 from reid_jax.retrieval.batches import padded_batches
 from reid_jax.workdir.model_files import StoredModel
@@ -31,7 +32,7 @@ class Gru:
         self.centre, self.scale = (stored.variables["input"][key] for key in ("centre", "scale"))
 
     def method(self, repeat: bool = True) -> Method:
-        return functools.partial(Recurrent, self.steps, repeat=repeat)
+        return Method(functools.partial(Recurrent, self.steps, repeat=repeat), learned=True)
 
     def steps(self, views: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         """Take [n, features] for each step, and yield the fused [n, width] after it."""

@@ -3,24 +3,23 @@
 import dataclasses
 import functools
 import io
+import os
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from reid_jax import files
-from reid_jax.data.dataset import Folder
-from reid_jax.data.layouts import open_folder
 from reid_jax.errors import UserError
 from reid_jax.features import Crops, FeatureSet
-from reid_jax.matching.calibration import not_in
-from reid_jax.matching.methods import GRUS
+from reid_jax.matching.methods import GRUS, Method
+from reid_jax.matching.signatures import among, other_people, signatures
 from reid_jax.models.pretrained import import_torchreid, is_weight_file
 from reid_jax.retrieval.embedder import Embedder, Picture
 from reid_jax.retrieval.gallery import FALSE_MATCH_RATE, Gallery
 from reid_jax.retrieval.gru import Gru
+from reid_jax.retrieval.pictures import pictures_of
 from reid_jax.retrieval.search import Search
-from reid_jax.retrieval.signatures import among, signatures
 from reid_jax.workdir.keys import keyed
 from reid_jax.workdir.manifests import Manifest
 from reid_jax.workdir.model_files import CARD, StoredModel
@@ -38,7 +37,8 @@ class Run:
         """Load a workdir, a manifest, an exported model, or a torchreid checkpoint."""
         path = files.absolute(source)
         if is_weight_file(path.name) or (path / CARD).exists():
-            return cls({"backbone": path}, str(source))
+            grus = {name: path / name for name in GRUS if (path / name / CARD).exists()}
+            return cls({"backbone": path, **grus}, str(source))
         return cls(Manifest.load(source).stages, str(source))
 
     def stage(self, role: str) -> files.Path:
@@ -69,43 +69,67 @@ class Run:
         """Load a feature file that this model made; by default, the run's own."""
         if path is None and "features" not in self.stages:
             raise UserError(
-                f"{self.name} has no gallery of its own. Make one with `reid-jax embed`."
+                f"{self.name} has no gallery of its own. Make one with `reid-jax gallery add`."
             )
         features = FeatureSet.load(path or self.stages["features"])
         self.check_made(features)
+        if path is None and "images" in self.stages:  # The data may have moved since.
+            return dataclasses.replace(features, root=str(self.stages["images"]))
         return features
 
     def gallery(
         self,
         features: FeatureSet | files.PathLike | None = None,
         false_match_rate: float = FALSE_MATCH_RATE,
+        root: str | None = None,
     ) -> Gallery:
-        """Make a feature file's gallery split ready to search, with this run's GRUs."""
+        """Make a gallery folder, or a feature file's gallery split, ready to search."""
+        if isinstance(features, str | os.PathLike) and files.absolute(features).is_dir():
+            from reid_jax.retrieval.store import StoredGallery  # It imports this module.
+
+            return StoredGallery(features).open(self, false_match_rate)
         features = features if isinstance(features, FeatureSet) else self.features(features)
         self.check_made(features)
-        gallery, train = features["gallery"], features.training(held_out=False)
-        held_out, borrowed = features.training(held_out=True), False
-        if held_out is None and (home := self._home_features()):
+        train, unseen = features.training(held_out=False), self.unseen(features)
+        if train is None and (home := self._home_features()):
+            # Another site's cameras may share names with these, but not their travel times.
             seen = home.training(held_out=False)
-            # The file's own training people are strangers too, unless the backbone trained on them.
-            held_out = not_in(seen, train) if seen else None
-            if held_out is None:
-                held_out, borrowed = not_in(gallery, home.training(held_out=True)), True
-            if train is None and seen:
-                # Another site's cameras may share names with these, but not their travel times.
-                train = dataclasses.replace(seen, time=None)
-        learned = {name: self.gru(name).method() for name in GRUS if name in self.stages}
+            train = seen and dataclasses.replace(seen, time=None)
         return Gallery(
-            gallery,
+            features["gallery"],
             train=train,
-            held_out=held_out,
-            borrowed=borrowed,
-            learned=learned,
+            held_out=features["train"][unseen] if unseen.any() else None,
+            learned=self.learned(),
             false_match_rate=false_match_rate,
+            pictures=pictures_of(features, root),
         )
 
-    def search(self, pictures: Sequence[Picture], gallery: Gallery, method: str = "") -> Search:
-        return Search(gallery, self.embed(pictures), method)
+    def learned(self) -> dict[str, Method]:
+        return {name: self.gru(name).method() for name in GRUS if name in self.stages}
+
+    def unseen(self, features: FeatureSet) -> np.ndarray:
+        """Mark the labelled training crops of the people whom the backbone never saw."""
+        train = features.splits.get("train")
+        if train is None or train.person is None:
+            return np.zeros(0, bool)
+        if train.held_out is not None and train.held_out.any():
+            return train.held_out
+        return other_people(train, self.trained_on(train))
+
+    def search(
+        self, pictures: Sequence[Picture], gallery: Gallery, method: str = "", **options: Any
+    ) -> Search:
+        """Start a search from pictures. The options are those of `Search`."""
+        return Search(gallery, self.embed(pictures), method, **options)
+
+    def save(self, folder: files.Path) -> None:
+        """Write all that searching needs of this run, where `load` reads it."""
+        for name in set(GRUS) & set(self.stages):
+            StoredModel.load(self.stages[name]).save(folder / name)
+        if self.training_signatures is not None:
+            with files.replacing(folder / SIGNATURES) as file:
+                np.save(file, self.training_signatures)
+        self.backbone.save(folder)
 
     def check_made(self, features: FeatureSet) -> None:
         """Refuse another model's features, since distances between models mean nothing."""
@@ -127,19 +151,13 @@ class Run:
     def trained_on(self, crops: Crops) -> np.ndarray:
         """Mark the crops that the backbone is known to have trained on."""
         known = self.training_signatures
-        return np.zeros(len(crops), bool) if known is None else among(known, crops.features)
+        return (
+            np.zeros(len(crops), bool)
+            if known is None
+            else among(known, signatures(crops.features))
+        )
 
     def _home_features(self) -> FeatureSet | None:
         """Return the features of the data that the backbone trained on, if they are at hand."""
         path = self.stages.get("home_features") or self.stages.get("features")
         return self.features(path) if path and path.exists() else None
-
-
-def image_folder(features: FeatureSet, root: str | None = None) -> Folder:
-    """Return the reader of a feature file's images, which may have moved to `root`."""
-    if features["gallery"].path is None:
-        raise UserError(f"{features.name} has no `gallery_path` array, so it has no pictures.")
-    folder = files.absolute(root or features.root)
-    if not folder.exists():
-        raise UserError(f"The gallery's images are not in {folder}. Give their folder as --root.")
-    return open_folder(str(folder))

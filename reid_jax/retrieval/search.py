@@ -1,12 +1,22 @@
 """One operator's search for one person. The command line, console and simulation all use it."""
 
-from typing import NamedTuple
+import dataclasses
+import datetime
+import math
+from collections.abc import Collection
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from reid_jax.errors import UserError
+from reid_jax import times
+from reid_jax.errors import UserError, listed
 from reid_jax.features import UNKNOWN, Crops
-from reid_jax.retrieval.gallery import Gallery, Ranked
+from reid_jax.matching.rank import Ranked
+from reid_jax.matching.travel import with_times
+from reid_jax.retrieval.gallery import Gallery
+from reid_jax.retrieval.rankers import Scope
+
+Time = str | float | datetime.datetime
 
 PAGE = 25
 MAX_VIEWS = 64
@@ -20,6 +30,8 @@ class Hit(NamedTuple):
     path: str | None
     distance: float
     match: bool | None  # Whether it is within the threshold; None if there is no threshold.
+    time: float | None
+    id: str  # Unlike the row, it stays the same as the gallery changes.
 
 
 class Action(NamedTuple):
@@ -29,19 +41,35 @@ class Action(NamedTuple):
 
 
 class Search:
-    def __init__(self, gallery: Gallery, query: Crops | np.ndarray, method: str = "") -> None:
-        """`query` is features [views, width], or crops whose cameras and times are known too."""
-        if not isinstance(query, Crops):
-            features = np.atleast_2d(query)
-            query = Crops(features, np.full(len(features), UNKNOWN))
-        width = gallery.crops.features.shape[1]
-        if query.features.shape[1:] != (width,) or not np.isfinite(query.features).all():
-            raise UserError(f"A query must be finite features of shape [views, {width}].")
-        if not 0 < len(query) <= MAX_VIEWS:
-            raise UserError(f"A query has {len(query)} views; give from 1 to {MAX_VIEWS}.")
-        self.gallery, self.query = gallery, query
+    def __init__(
+        self,
+        gallery: Gallery,
+        query: Crops | np.ndarray,
+        method: str = "",
+        *,
+        query_camera: str | None = None,
+        query_time: Time | None = None,
+        after: Time | None = None,
+        before: Time | None = None,
+        exclude_cameras: Collection[str] = (),
+    ) -> None:
+        """`query` is features [views, width], or crops whose cameras and times are known too.
+
+        Lists keep to the times from `after` up to `before`, and leave out `exclude_cameras`.
+        """
+        self.gallery, self.query = gallery, _query(gallery, query, query_camera, query_time)
         self.method = method or gallery.default_method
-        gallery.check_method(self.method)
+        gallery.rankers.method(self.method)
+        excluded = [exclude_cameras] if isinstance(exclude_cameras, str) else exclude_cameras
+        for camera in excluded:
+            gallery.rows_in(camera)
+        self.scope = Scope(
+            tuple(camera for camera in gallery.cameras if camera not in excluded),
+            -math.inf if after is None else times.typed(after, "after"),
+            math.inf if before is None else times.typed(before, "before"),
+        )
+        if self.scope.has_window and gallery.crops.time is None:
+            raise UserError("The gallery's crops have no times. Leave out the time window.")
         self.actions: list[Action] = []
 
     def confirm(self, row: int) -> None:
@@ -76,47 +104,67 @@ class Search:
     @property
     def views(self) -> Crops:
         confirmed = self.gallery.crops[np.array(self.confirmed, int)]
-        return _timed(self.query) + _timed(confirmed)
+        return with_times(self.query) + with_times(confirmed)
 
     def ranked(self, camera: str | None, count: int) -> Ranked:
         """Return the best rows of a camera or of all, without those already decided."""
-        cameras = (
-            [c for c in self.gallery.cameras if c not in self.absent]
-            if camera is None
-            else [camera]
-        )
-        decided = [action.row for action in self.actions]
-        views = self.views
-        lists = [self.gallery.rank(self.method, views, c, count + len(decided)) for c in cameras]
-        rows, distances = map(np.concatenate, zip(Ranked(np.zeros(0, int), np.zeros(0)), *lists))
-        order = np.lexsort((rows, distances)) if len(lists) > 1 else np.arange(len(rows))
-        order = order[~np.isin(rows[order], decided)][:count]
-        return Ranked(rows[order], distances[order])
+        gallery, views, scope = self.gallery, self.views, self._scope(camera)
+        decided, checked = [action.row for action in self.actions], count
+        while True:
+            best = gallery.rankers.rank(
+                self.method, views, scope, checked, [*decided, *gallery.gone]
+            )
+            if not gallery.find_gone(best.rows.tolist()):
+                return Ranked(best.rows[:count], best.distances[:count])
+            checked *= 2
 
     def threshold(self, camera: str | None = None) -> float | None:
-        return self.gallery.threshold(self.method, len(self.query) + len(self.confirmed), camera)
+        return self.gallery.threshold(self.method, self.views, self._scope(camera))
 
     def rank(self, camera: str | None = None, top: int = PAGE) -> list[Hit]:
         """Return the best crops of one camera, or of every camera."""
         if top < 1:
             raise UserError(f"Asked for the top {top}; ask for 1 or more.")
-        crops, ranked, threshold = (
-            self.gallery.crops,
-            self.ranked(camera, top),
-            self.threshold(camera),
-        )
+        crops, ranked = self.gallery.crops, self.ranked(camera, top)
+        threshold = self.threshold(camera)
         return [
             Hit(
-                rank,
-                row,
-                None if crops.person is None else str(crops.person[row]),
-                str(crops.camera[row]),
-                None if crops.path is None else str(crops.path[row]),
-                distance,
-                None if threshold is None else distance <= threshold,
+                rank=rank,
+                row=row,
+                person=cell(crops.person, row),
+                camera=cell(crops.camera, row),
+                path=cell(crops.path, row),
+                distance=distance,
+                match=None if threshold is None else distance <= threshold,
+                time=cell(crops.time, row),
+                id=cell(self.gallery.ids, row),
             )
             for rank, (row, distance) in enumerate(zip(*(each.tolist() for each in ranked)), 1)
         ]
+
+    def notes(self) -> list[str]:
+        """Say what of the method or of the query goes unused."""
+        notes, rankers = self.gallery.shortfalls(self.method), self.gallery.rankers
+        if self.query.time is None or not np.isfinite(self.query.time).any():
+            return notes
+        if not rankers.method(self.method).travel_times:
+            return [*notes, f"{self.method} makes no use of the query's time. adaptive_time does."]
+        travel = rankers.ranker(self.method).travel
+        if travel and not travel.knows(self.query):
+            cameras = listed(sorted(travel.cameras))
+            notes.append(f"The query's time is of no use unless its camera is one of: {cameras}.")
+        return notes
+
+    def _scope(self, camera: str | None) -> Scope:
+        if camera is None:
+            absent = self.absent
+            return self.scope._replace(
+                cameras=tuple(c for c in self.scope.cameras if c not in absent)
+            )
+        self.gallery.rows_in(camera)
+        if camera not in self.scope.cameras:
+            raise UserError(f"The camera {camera} is both asked for and left out. Choose one.")
+        return self.scope.within(camera)
 
     def _decide(self, kind: str, row: int) -> None:
         if not 0 <= row < len(self.gallery.crops):
@@ -126,7 +174,26 @@ class Search:
         self.actions.append(Action(kind, str(self.gallery.crops.camera[row]), int(row)))
 
 
-def _timed(crops: Crops) -> Crops:
-    """Return anonymous crops with a time column, so that joining them drops no known time."""
-    time = np.full(len(crops), np.nan) if crops.time is None else crops.time
-    return Crops(crops.features, crops.camera, time=time)
+def cell(column: np.ndarray | None, row: int) -> Any:
+    """Return a column's entry as JSON and SQLite take it: None where it is unknown."""
+    value = None if column is None else column[row].item()
+    return None if value == "" or (isinstance(value, float) and math.isnan(value)) else value
+
+
+def _query(
+    gallery: Gallery, query: Crops | np.ndarray, camera: str | None, time: Time | None
+) -> Crops:
+    if not isinstance(query, Crops):
+        query = Crops(np.atleast_2d(query), np.full(len(np.atleast_2d(query)), UNKNOWN))
+    query, width = query.checked("The query's `"), gallery.crops.features.shape[1]
+    if query.features.shape[1] != width:
+        raise UserError(f"A query must be features of shape [views, {width}].")
+    if len(query) > MAX_VIEWS:
+        raise UserError(f"A query has {len(query)} views; give from 1 to {MAX_VIEWS}.")
+    if camera is not None:
+        query = dataclasses.replace(query, camera=np.full(len(query), str(camera)))
+    if time is not None:
+        query = dataclasses.replace(
+            query, time=np.full(len(query), times.typed(time, "query_time"))
+        )
+    return query

@@ -110,7 +110,7 @@ function showSearch(next) {
 }
 
 const cameraName = (name) => /^\d+$/.test(name) ? `Camera ${name}` : name;
-const caption = (view) => [cameraName(view.camera) || "Uploaded", element("small", {}, clock(view.time))];
+const caption = (view) => [cameraName(view.camera) || (search.erased ? "Erased" : "Uploaded"), element("small", {}, clock(view.time))];
 
 function drawViews() {
   const [query, ...confirmed] = search.views.map((view) =>
@@ -133,17 +133,16 @@ function drawCameras() {
     cameraName(name),
     element("small", {}, words[status.get(name)] ?? `${crops.toLocaleString()} crops`),
   )));
-  const caveat = overview.borrowed_threshold ? ", by a threshold from the training data" : "";
   const done = overview.cameras.every(({ name }) => status.has(name));
   $("verdict").className = search.no_match && !done ? "doubt" : "";
   $("verdict").textContent = done ? "Every camera is settled."
     : search.no_match ? "No sure match: a stranger could come this near. Best first."
-    : search.hits[0]?.match ? `Best first. A green edge marks a likely match${caveat}.` : "Best first.";
+    : search.hits[0]?.match ? "Best first. A green edge marks a likely match." : "Best first.";
 }
 
 function drawHits() {
   $("hits").replaceChildren(...search.hits.map((hit) => {
-    const decide = (kind) => () => act({ kind, row: hit.row, rank: hit.rank });
+    const decide = (kind) => () => act({ kind, id: hit.id, rank: hit.rank });
     const node = card(picture(`gallery/${hit.row}`), `Confirm rank ${hit.rank}`, decide("confirm"),
       hit.distance?.toFixed(3), clock(hit.time));
     node.title = [hit.person, hit.path].filter(Boolean).join("\n");

@@ -9,15 +9,15 @@ import numpy as np
 
 from reid_jax.errors import UserError, check_choice
 from reid_jax.evaluation import intervals
+from reid_jax.evaluation.contenders import Contender
 from reid_jax.evaluation.protocols import Trials
 from reid_jax.evaluation.results import Row, fused_ks
-from reid_jax.evaluation.scoring import Compare, MetricSums, by_matcher, ranked_lists, sum_metrics
+from reid_jax.evaluation.scoring import Compare, MetricSums, ranked_lists, sum_metrics
 from reid_jax.experiments.fusions import Fusions
 from reid_jax.experiments.outcome import Outcome
 from reid_jax.experiments.pipeline import Pipeline
 from reid_jax.labels import natural_order
-from reid_jax.matching.fusions import Method
-from reid_jax.matching.methods import METHODS
+from reid_jax.matching.methods import METHODS, Method
 from reid_jax.progress import note
 from reid_jax.report.protocol_sections import lines, row_table, with_interval
 from reid_jax.report.sections import Plot, Section, Table
@@ -42,8 +42,7 @@ class Sweep:
         return self.fusions.grus([GruVariant(each, seed) for each in variants for seed in seeds])
 
     def compare(self, method: Method) -> Compare:
-        features = self.pipeline.features
-        return by_matcher(method(features["gallery"].anonymous(), None), features["query"])
+        return Contender(self.pipeline.features, method).compare()
 
     def methods(self, variant: FusionSettings | str, repeat: bool = True) -> list[Method]:
         if isinstance(variant, str):
@@ -136,9 +135,7 @@ def order_at_test(sweep: Sweep) -> Result:
         compare = sweep.compare(method)
         by_seed.append([sum_metrics(_shuffled(sweep.trials, rng), compare) for _ in share])
     # One set of sums for each seed, weighted alike however many orders it took.
-    seeds = [
-        MetricSums(*(total / len(own) for total in vars(_pooled(own)).values())) for own in by_seed
-    ]
+    seeds = [_pooled(own) / len(own) for own in by_seed]
     rows = []
     for k in fused_ks(seeds[0]):
         row = {

@@ -1,0 +1,63 @@
+"""Galleries of many shapes, drawn from a feature file's people."""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+
+from reid_jax import FeatureSet
+from reid_jax.data.records import Record, Records, split_by_person
+
+DISTRACTORS = ("0", "0000")
+LAYOUTS = ("one", "two", "all", "person", "lone", "once")
+
+
+class Shape(NamedTuple):
+    people: int
+    crops: int  # Of each person. 0 is all of them.
+    # `one`, `two` or `all` cameras; a camera for each `person`; four people in five in one camera
+    # only (`lone`); or each person `once` in each camera that saw them.
+    cameras: str
+
+    def __str__(self):
+        return f"{self.people} × {self.crops or 'all'}, {self.cameras}"
+
+
+def shapes(sizes):
+    return [
+        Shape(people, crops, cameras)
+        for people in sizes
+        for crops in (1, 2, 5, 0)
+        for cameras in LAYOUTS
+        if cameras != "once" or not crops
+        if cameras != "lone" or crops != 1
+    ]
+
+
+def pools(path, held_out=False):
+    """Return the queries and the gallery: of the test, or made of the held-out training people."""
+    features = FeatureSet.load(path)
+    if not held_out:
+        gallery = features["gallery"]
+        return features["query"], gallery[~np.isin(gallery.person, DISTRACTORS)]
+    crops = features.training(held_out=True)
+    rows = map(Record, np.arange(len(crops)).astype(str), crops.person, crops.camera)
+    split = split_by_person(Records.of(rows), 0, len(set(crops.person))).split
+    return crops[split == "query"], crops[split == "gallery"]
+
+
+def draw(shape, pool, rng):
+    """Return a gallery of the shape, as it was filmed and as a method is told of it."""
+    count = {"one": 1, "two": 2}.get(shape.cameras)
+    pool = pool[np.isin(pool.camera, rng.permutation(np.unique(pool.camera))[:count])]
+    kept = []
+    for person in rng.permutation(np.unique(pool.person))[: shape.people]:
+        rows = rng.permutation(np.flatnonzero(pool.person == person))
+        if shape.cameras == "lone" and rng.random() < 0.8:
+            rows = rows[pool.camera[rows] == pool.camera[rows[0]]]
+        if shape.cameras == "once":
+            rows = rows[np.unique(pool.camera[rows], return_index=True)[1]]
+        kept.append(rows[: shape.crops or None])
+    filmed = pool[np.concatenate(kept)]
+    by_person = shape.cameras == "person"
+    return filmed, dataclasses.replace(filmed, camera=filmed.person) if by_person else filmed

@@ -1,0 +1,176 @@
+"""The console's log, in SQLite. A search is its events, replayed. Events name crops by id."""
+
+import contextlib
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from reid_jax import files
+from reid_jax.errors import UserError, check_version
+from reid_jax.features import FeatureSet
+from reid_jax.retrieval.crop_ids import OF_VECTOR, crop_ids
+from reid_jax.retrieval.gallery import Gallery
+from reid_jax.retrieval.search import cell
+
+FORMAT_VERSION = 2
+SCHEMA = (
+    """CREATE TABLE searches (
+        id INTEGER PRIMARY KEY, at REAL NOT NULL, method TEXT NOT NULL, study INTEGER NOT NULL,
+        features BLOB NOT NULL, picture BLOB NOT NULL, camera TEXT NOT NULL, time REAL, path TEXT,
+        crop TEXT, checksum TEXT, model TEXT
+    )""",
+    """CREATE TABLE events (
+        id INTEGER PRIMARY KEY, at REAL NOT NULL, search INTEGER NOT NULL REFERENCES searches,
+        kind TEXT NOT NULL, camera TEXT, crop TEXT, rank INTEGER, page INTEGER, method TEXT,
+        path TEXT
+    )""",
+    "CREATE INDEX events_by_search ON events (search)",
+)
+FROM_VERSION_1 = (
+    "ALTER TABLE searches ADD COLUMN crop TEXT",
+    "ALTER TABLE searches ADD COLUMN checksum TEXT",
+    "ALTER TABLE searches ADD COLUMN model TEXT",
+    "ALTER TABLE events RENAME COLUMN row TO crop",
+    "ALTER TABLE events ADD COLUMN path TEXT",
+    "DROP TABLE gallery",
+)
+
+
+class Log:
+    def __init__(self, path: str, features: FeatureSet | None = None) -> None:
+        """`features` is the file that is served, which a log of version 1 needs."""
+        self.path = path
+        self.lock = threading.RLock()  # Hold it to read and then write as one step.
+        with self._explained():
+            os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))  # It holds pictures of people.
+            self._database = sqlite3.connect(path, 60, check_same_thread=False)
+            self._database.row_factory = sqlite3.Row
+            self._database.execute("PRAGMA secure_delete = ON")
+        with self._writing() as database:
+            version = database.execute("PRAGMA user_version").fetchone()[0]
+            check_version(path, version, FORMAT_VERSION)
+            if version == 1:
+                self._upgrade(features)
+            for statement in () if version else SCHEMA:
+                database.execute(statement)
+            database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+
+    def add_search(self, **columns: Any) -> int:
+        return self._insert("searches", at=time.time(), **columns)
+
+    def add_event(self, search: int, **columns: Any) -> None:
+        self._insert("events", at=time.time(), search=search, **columns)
+
+    def search(self, search: int) -> sqlite3.Row:
+        found = self._query("SELECT * FROM searches WHERE id = ?", search)
+        if not found:
+            raise UserError(f"There is no search {search}.")
+        return found[0]
+
+    def latest(self, count: int) -> list[sqlite3.Row]:
+        return self._query("SELECT id, at FROM searches ORDER BY id DESC LIMIT ?", count)
+
+    def studied(self) -> list[sqlite3.Row]:
+        return self._query("SELECT id, at, method FROM searches WHERE study ORDER BY id")
+
+    def events(self, search: int) -> list[sqlite3.Row]:
+        return self._query("SELECT * FROM events WHERE search = ? ORDER BY id", search)
+
+    def erase(self, ids: Collection[str], checksums: Collection[str]) -> None:
+        """Erase every copy of some crops, and of uploads of the same files. The rest stays."""
+        with self._writing() as database:
+            for event in database.execute("SELECT id, crop FROM events").fetchall():
+                if event["crop"] in ids:
+                    sql = "UPDATE events SET crop = NULL, path = NULL WHERE id = ?"
+                    database.execute(sql, [event["id"]])
+            for search in database.execute("SELECT id, crop, checksum FROM searches").fetchall():
+                if search["crop"] in ids or search["checksum"] in checksums:
+                    database.execute(
+                        "UPDATE searches SET features = x'', picture = x'', camera = '', "
+                        "time = NULL, path = NULL, crop = NULL, checksum = NULL WHERE id = ?",
+                        [search["id"]],
+                    )
+
+    def follow(self, gallery: Gallery) -> None:
+        """Find by their paths the crops that were known by their vectors, and have new ones."""
+        crops = gallery.crops
+        if crops.path is None:
+            return
+        for table in ("searches", "events"):
+            sql = f"SELECT DISTINCT crop, camera, path FROM {table} WHERE crop LIKE '{OF_VECTOR}%'"
+            if lost := [old for old in self._query(sql) if gallery.row_of(old["crop"]) is None]:
+                found = dict(zip(zip(crops.camera.tolist(), crops.path.tolist()), gallery.ids))
+                moves = [(found.get((camera, path), id), id) for id, camera, path in lost]
+                with self._writing() as database:
+                    database.executemany(f"UPDATE {table} SET crop = ? WHERE crop = ?", moves)
+
+    def _upgrade(self, features: FeatureSet | None) -> None:
+        """Version 1 named crops by their rows in one feature file."""
+        database = self._database
+        (fingerprint,) = database.execute("SELECT fingerprint FROM gallery").fetchone()
+        if not features or features["gallery"].fingerprint() != fingerprint:
+            raise UserError(
+                f"{self.path} is from an earlier release, and holds searches of another gallery. "
+                "Serve it once with its own feature file, or choose another --log."
+            )
+        for statement in FROM_VERSION_1:
+            database.execute(statement)
+        crops, ids = features["gallery"], crop_ids(features["gallery"]).tolist()
+        for event, row in database.execute("SELECT id, crop FROM events").fetchall():
+            named = (ids[row], cell(crops.path, row)) if row >= 0 else (None, None)
+            database.execute("UPDATE events SET crop = ?, path = ? WHERE id = ?", (*named, event))
+        by_path = {} if crops.path is None else dict(zip(crops.path.tolist(), ids))
+        for search, path in database.execute("SELECT id, path FROM searches").fetchall():
+            sql = "UPDATE searches SET crop = ?, model = ? WHERE id = ?"
+            database.execute(sql, (by_path.get(path), features.model, search))
+
+    def _query(self, sql: str, *values: object) -> list[sqlite3.Row]:
+        with self.lock, self._explained():
+            return self._database.execute(sql, values).fetchall()
+
+    def _insert(self, table: str, **columns: Any) -> int:
+        sql = f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
+        with self._writing() as database:
+            return database.execute(sql, list(columns.values())).lastrowid or 0
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[sqlite3.Connection]:
+        with self.lock, self._explained(), self._database:
+            self._database.execute("BEGIN IMMEDIATE")
+            yield self._database
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, sqlite3.Error) as error:
+            raise UserError(
+                f"Cannot keep the log in {self.path} ({error}). Choose another --log."
+            ) from error
+
+
+def log_beside(features: FeatureSet) -> str:
+    """Return where a feature file's log is by default, having moved one of version 1 there."""
+    folder, name = os.path.split(features.name)
+    folder = "" if files.is_remote(features.name) else os.path.expanduser(folder)
+    path = os.path.join(folder, f"console-{os.path.splitext(name)[0]}.sqlite")
+    # Version 1 named a log after the gallery's content, and so lost it at any change.
+    old = os.path.join(folder, f"console-{features['gallery'].fingerprint()[:8]}.sqlite")
+    if os.path.exists(old) and not os.path.exists(path):
+        Log(old, features)
+        os.rename(old, path)
+    return path
+
+
+def decisions_in_force(events: list[sqlite3.Row]) -> list[sqlite3.Row]:
+    """Return the decisions that have not been undone."""
+    decisions: list[sqlite3.Row] = []
+    for event in events:
+        if event["kind"] == "undo":
+            decisions.pop()
+        elif event["kind"] in ("confirm", "reject", "absent"):
+            decisions.append(event)
+    return decisions

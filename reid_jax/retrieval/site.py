@@ -1,0 +1,43 @@
+"""What `search` and `serve` work on: a model, and a gallery folder or a feature file."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from reid_jax import files
+from reid_jax.errors import UserError
+from reid_jax.features import Crops
+from reid_jax.retrieval.gallery import FALSE_MATCH_RATE, Gallery
+from reid_jax.retrieval.log import Log, log_beside
+from reid_jax.retrieval.run import Run
+from reid_jax.retrieval.store import StoredGallery
+
+
+class Site(NamedTuple):
+    run: Run
+    gallery: Gallery
+    queries: Crops | None  # A feature file's own.
+    log: Callable[[str | None], Log]  # Opens the console's log, at a path or where it belongs.
+
+
+def open_site(
+    model: files.PathLike | None,
+    gallery: files.PathLike | None,
+    root: str | None = None,
+    false_match_rate: float = FALSE_MATCH_RATE,
+) -> Site:
+    if gallery and files.absolute(gallery).is_dir():
+        if root:
+            raise UserError(f"{gallery} holds its own pictures. Leave --root out.")
+        stored = StoredGallery(gallery)
+        run = Run.load(model) if model else stored.model
+        return Site(run, stored.open(run, false_match_rate), None, stored.log)
+    if not model:
+        raise UserError("Give --model, or as --gallery a folder that `reid-jax gallery add` made.")
+    run = Run.load(model)
+    features = run.features(gallery)
+    return Site(
+        run,
+        run.gallery(features, false_match_rate, root),
+        features.splits.get("query"),
+        lambda path: Log(path or log_beside(features), features),
+    )

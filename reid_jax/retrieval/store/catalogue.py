@@ -1,0 +1,178 @@
+"""A stored gallery's SQLite file, which alone holds the truth: its crops, pictures and vectors."""
+
+import contextlib
+import json
+import os
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from reid_jax.errors import UserError, check_version
+from reid_jax.features import Crops
+
+FORMAT_VERSION = 1
+NAME = "gallery.sqlite"
+SCHEMA = f"""
+BEGIN;
+CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL);
+CREATE TABLE crops (
+    number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL, camera TEXT NOT NULL, time REAL,
+    track TEXT NOT NULL, path TEXT NOT NULL, person TEXT NOT NULL, source TEXT NOT NULL,
+    split TEXT NOT NULL, checksum TEXT NOT NULL, held_out INTEGER NOT NULL,
+    unseen INTEGER NOT NULL, UNIQUE (id, split)
+);
+CREATE TABLE vectors (number INTEGER PRIMARY KEY, vector BLOB NOT NULL);
+CREATE TABLE pictures (checksum TEXT PRIMARY KEY, picture BLOB NOT NULL);
+PRAGMA user_version = {FORMAT_VERSION};
+COMMIT;
+"""
+
+
+class Entry(NamedTuple):
+    """What a gallery knows of one crop. Text that is not known is empty."""
+
+    id: str
+    camera: str
+    time: float | None
+    track: str
+    path: str  # As its source gave it.
+    person: str
+    source: str
+    split: str  # `gallery`, or `train` for the labelled people who are never searched.
+    checksum: str  # Of its picture.
+    held_out: bool  # As a feature file's `train_held_out`.
+    unseen: bool  # A training person whom the model never saw, and who can calibrate.
+
+
+class Catalogue:
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / NAME
+
+    def exists(self) -> bool:
+        return self.path.exists()
+
+    def create(self) -> None:
+        partial = self.path.with_suffix(".partial")
+        partial.unlink(missing_ok=True)
+        os.close(os.open(partial, os.O_CREAT, 0o600))  # It holds pictures of people.
+        with _connected(partial) as database:
+            database.executescript(SCHEMA)
+        partial.replace(self.path)
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        """Give a connection whose changes all land, or none of them."""
+        if not self.exists():
+            raise UserError(
+                f"{self.path.parent} holds no gallery. Make one with `reid-jax gallery add`."
+            )
+        with _connected(self.path) as database, database:
+            version = database.execute("PRAGMA user_version").fetchone()[0]
+            check_version(self.path, version, FORMAT_VERSION)
+            database.execute("PRAGMA secure_delete = ON")
+            yield database
+
+    def query(self, sql: str, *values: object) -> list[Any]:
+        with self.transaction() as database:
+            return database.execute(sql, values).fetchall()
+
+    def fact(self, name: str, default: Any = None) -> Any:
+        found = self.query("SELECT value FROM facts WHERE name = ?", name)
+        return json.loads(found[0][0]) if found else default
+
+    def entries(self, where: str = "1", *values: object) -> list[Entry]:
+        sql = f"SELECT {', '.join(Entry._fields)} FROM crops WHERE {where} ORDER BY number"
+        return list(map(Entry._make, self.query(sql, *values)))
+
+    def vectors(self, where: str = "1", *values: object) -> np.ndarray:
+        """Return those of `entries`, row for row."""
+        sql = f"SELECT vector FROM crops JOIN vectors USING (number) WHERE {where} ORDER BY number"
+        joined = bytearray()
+        with self.transaction() as database:
+            for (vector,) in database.execute(sql, values):
+                joined += vector
+        return np.frombuffer(joined, "<f4").reshape(-1, self.fact("width", 1))
+
+    def known(self, ids: Sequence[str], split: str) -> np.ndarray:
+        """Mark the ids that the split already holds."""
+        with self.transaction() as database:
+            sql = "SELECT 1 FROM crops WHERE id = ? AND split = ?"
+            return np.array(
+                [bool(database.execute(sql, (id, split)).fetchone()) for id in ids], bool
+            )
+
+    def insert(
+        self,
+        entries: Sequence[Entry],
+        vectors: np.ndarray,
+        pictures: Iterable[bytes | None],
+        model: str,
+    ) -> None:
+        sql = f"INSERT INTO crops VALUES (NULL{', ?' * len(Entry._fields)})"
+        with self.transaction() as database:
+            for entry, vector, picture in zip(
+                entries, np.ascontiguousarray(vectors, "<f4"), pictures
+            ):
+                number = database.execute(sql, entry).lastrowid
+                database.execute("INSERT INTO vectors VALUES (?, ?)", (number, vector.data))
+                if picture:
+                    row = entry.checksum, picture
+                    database.execute("INSERT OR IGNORE INTO pictures VALUES (?, ?)", row)
+            _set_facts(database, model=model, width=vectors.shape[1])
+
+    def delete(self, entries: Sequence[Entry]) -> None:
+        with self.transaction() as database:
+            keys = [(entry.id, entry.split) for entry in entries]
+            database.executemany("DELETE FROM crops WHERE id = ? AND split = ?", keys)
+            database.execute("DELETE FROM vectors WHERE number NOT IN (SELECT number FROM crops)")
+            database.execute(
+                "DELETE FROM pictures WHERE checksum NOT IN (SELECT checksum FROM crops)"
+            )
+
+    def replace_vectors(self, vectors: np.ndarray, unseen: np.ndarray, model: str) -> None:
+        """Give every crop, in the order of `entries`, another model's vector."""
+        with self.transaction() as database:
+            numbers = database.execute("SELECT number FROM crops ORDER BY number").fetchall()
+            for (number,), vector, flag in zip(
+                numbers, np.ascontiguousarray(vectors, "<f4"), unseen.tolist()
+            ):
+                sql = "UPDATE vectors SET vector = ? WHERE number = ?"
+                database.execute(sql, (vector.data, number))
+                database.execute("UPDATE crops SET unseen = ? WHERE number = ?", (flag, number))
+            _set_facts(database, model=model, width=vectors.shape[1])
+
+    def set_facts(self, **facts: object) -> None:
+        with self.transaction() as database:
+            _set_facts(database, **facts)
+
+    def picture(self, checksum: str) -> bytes | None:
+        found = self.query("SELECT picture FROM pictures WHERE checksum = ?", checksum)
+        return found[0][0] if found else None
+
+    def read(self, crop: Crops) -> bytes | None:
+        return None if crop.checksum is None else self.picture(str(crop.checksum[0]))
+
+    def is_gone(self, crop: Crops) -> bool:
+        return crop.checksum is not None and bool(crop.checksum[0]) and not self.read(crop)
+
+
+def _set_facts(database: sqlite3.Connection, **facts: object) -> None:
+    rows = [(name, json.dumps(value)) for name, value in facts.items()]
+    database.executemany("INSERT OR REPLACE INTO facts VALUES (?, ?)", rows)
+
+
+@contextlib.contextmanager
+def _connected(path: Path) -> Iterator[sqlite3.Connection]:
+    try:
+        with contextlib.closing(sqlite3.connect(path, timeout=600)) as database:
+            yield database
+    except sqlite3.OperationalError as error:
+        raise UserError(
+            f"Cannot use {path} ({error}). Nothing in it is lost. Free some space or check its "
+            "permissions, and run the same command again."
+        ) from error
+    except sqlite3.DatabaseError as error:
+        raise UserError(f"{path} is damaged ({error}). Restore it from a copy.") from error

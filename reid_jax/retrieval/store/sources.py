@@ -1,0 +1,98 @@
+"""What a folder, a CSV or a feature file brings to a stored gallery."""
+
+import dataclasses
+
+import numpy as np
+
+from reid_jax import files
+from reid_jax.data.dataset import Dataset
+from reid_jax.data.layouts import load_dataset
+from reid_jax.errors import UserError
+from reid_jax.features import CHECKSUM_DIGITS, SPLITS, UNKNOWN, Crops, FeatureSet
+from reid_jax.retrieval.pictures import PicturesInFolder, checksum_of, pictures_of
+
+FEATURE_FILES = (".npz", ".mat")
+
+
+class Source:
+    """Its `splits` are `gallery` and `train`. From images, their features are of width 0."""
+
+    def __init__(self, path: files.PathLike, as_gallery: bool, skip_bad_images: bool) -> None:
+        self.name, self.skip_bad_images = str(files.absolute(path)), skip_bad_images
+        self.notes: list[str] = []
+        self.features: FeatureSet | None = None
+        self._dataset: Dataset | None = None
+        self._pictures: PicturesInFolder | None = None
+        is_file = self.name.lower().endswith(FEATURE_FILES)
+        splits = self._read_features(path) if is_file else self._read_images(path)
+        if as_gallery:
+            first, *rest = splits.values()
+            splits = {"gallery": sum(rest, first)}
+        if query := splits.pop("query", None):
+            self.notes.append(f"Left out {len(query):,} queries. --as-gallery adds them too.")
+        if train := splits.pop("train", None):
+            labelled = (
+                np.zeros(len(train), bool) if train.person is None else train.person != UNKNOWN
+            )
+            splits["train"] = self._keeping(train, labelled, "training crops with no person")
+        self.splits = splits
+
+    def decodable(self, crops: Crops) -> np.ndarray:
+        """Refuse any of these crops that cannot be decoded, or on request mark the others."""
+        if self._dataset is None or crops.path is None or not len(crops):
+            return np.ones(len(crops), bool)
+        dataset = self._dataset[np.isin(self._dataset.records.path, crops.path)]
+        if not self.skip_bad_images:
+            dataset.checked(skip_bad_images=False)
+            return np.ones(len(crops), bool)
+        bad = dataset.records.path[np.array(dataset.faults()) != ""]
+        good = ~np.isin(crops.path, bad)
+        self._keeping(crops, good, "bad images")
+        return good
+
+    def pictures(self, crops: Crops) -> list[bytes | None]:
+        if self._pictures is None:
+            return [None] * len(crops)
+        found = [self._pictures.read(crops[row : row + 1]) for row in range(len(crops))]
+        if None in found:
+            raise UserError(f"{self.name} changed while it was being read. Add it again.")
+        return found
+
+    def _read_images(self, path: files.PathLike) -> dict[str, Crops]:
+        dataset = load_dataset(path, allow_unlabelled=True)
+        if dataset.seeded_split:
+            dataset = dataclasses.replace(dataset.as_gallery(), notes=dataset.notes[:-1])
+        try:
+            checksums = dataset.checksums()
+        except UserError:
+            dataset = dataset.checked(self.skip_bad_images)
+            checksums = dataset.checksums()
+        self._dataset, self._pictures = dataset, PicturesInFolder(dataset.folder)
+        self.notes += dataset.notes
+        crops = dataset.records.crops()
+        crops = dataclasses.replace(crops, checksum=np.array(checksums, f"U{CHECKSUM_DIGITS}"))
+        return {
+            name: crops[rows] for name in SPLITS if (rows := dataset.records.split == name).any()
+        }
+
+    def _read_features(self, path: files.PathLike) -> dict[str, Crops]:
+        self.features = FeatureSet.load(path)
+        self._pictures = pictures = pictures_of(self.features)
+        if pictures is None:
+            self.notes.append("Its pictures are not at hand, so only vectors are stored.")
+            return {
+                n: dataclasses.replace(c, checksum=None) for n, c in self.features.splits.items()
+            }
+        splits = {}
+        for name, crops in self.features.splits.items():
+            found = (pictures.read(crops[row : row + 1]) for row in range(len(crops)))
+            checksums = np.array([checksum_of(data) if data else "" for data in found])
+            crops = dataclasses.replace(crops, checksum=checksums)
+            splits[name] = self._keeping(crops, checksums != "", "crops whose files have changed")
+        return splits
+
+    def _keeping(self, crops: Crops, kept: np.ndarray, others: str) -> Crops:
+        if kept.all():
+            return crops
+        self.notes.append(f"Left out {(~kept).sum():,} {others}.")
+        return crops[kept]

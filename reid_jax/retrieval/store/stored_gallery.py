@@ -1,0 +1,293 @@
+"""Adds to a gallery folder, lists it, erases from it, and opens it for searching."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Callable, Collection, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import filelock
+import numpy as np
+
+from reid_jax import files, times
+from reid_jax.data import images
+from reid_jax.errors import UserError, listed
+from reid_jax.features import Crops, FeatureSet
+from reid_jax.matching.distances import blocks
+from reid_jax.progress import note
+from reid_jax.retrieval.crop_ids import crop_ids
+from reid_jax.retrieval.gallery import FALSE_MATCH_RATE, Gallery
+from reid_jax.retrieval.log import Log
+from reid_jax.retrieval.search import Time
+from reid_jax.retrieval.store import index
+from reid_jax.retrieval.store.catalogue import Catalogue, Entry
+from reid_jax.retrieval.store.sources import Source
+
+if TYPE_CHECKING:
+    from reid_jax.retrieval.run import Run
+
+LOG = "console.sqlite"
+CROPS_PER_COMMIT = 4096  # What an interrupted `add` has to do again.
+
+
+class Added(NamedTuple):
+    source: str
+    gallery: int
+    train: int
+    already_there: int
+    notes: tuple[str, ...]
+
+
+class StoredGallery:
+    def __init__(self, folder: files.PathLike) -> None:
+        if files.is_remote(folder):
+            raise UserError(f"{folder} is in a bucket. Keep a gallery in a local folder.")
+        self.folder = Path(files.absolute(folder))
+        self.catalogue = Catalogue(self.folder)
+
+    @property
+    def model(self) -> "Run":
+        """The gallery's own copy of the model that made its vectors."""
+        if not self._model_folder.exists():
+            raise UserError(
+                f"{self.folder} was made from feature files, and holds no model. "
+                "Give the one that made them as --model."
+            )
+        return _run(self._model_folder)
+
+    def add(
+        self,
+        *sources: files.PathLike,
+        model: "Run | files.PathLike | None" = None,
+        as_gallery: bool = False,
+        skip_bad_images: bool = False,
+    ) -> Sequence[Added]:
+        """Add folders, CSV files or feature files. Crops that are already there are passed over."""
+        read = [Source(source, as_gallery, skip_bad_images) for source in sources]
+        run = None if model is None else _run(model)
+        if not self.catalogue.exists():
+            self._check_new(read, run)
+        self.folder.mkdir(0o700, parents=True, exist_ok=True)
+        with self._locked():
+            if not self.catalogue.exists():
+                self.catalogue.create()
+            if run:
+                self._check_made(run.embedder.fingerprint, f"The model {run.name}")
+                self._keep_model(run)
+                self.catalogue.set_facts(model=run.embedder.fingerprint)
+            added = [self._add(source, run) for source in read]
+            index.update(self.folder, self.catalogue)
+        return added
+
+    def list(self, train: bool = False) -> Sequence[Entry]:
+        """Return the searchable crops, or those of the training people, as they were added."""
+        return self.catalogue.entries("split = ?", "train" if train else "gallery")
+
+    def remove(
+        self,
+        *,
+        before: Time | None = None,
+        camera: str | Collection[str] = (),
+        source: files.PathLike | Collection[files.PathLike] = (),
+        track: str | Collection[str] = (),
+        id: str | Collection[str] = (),
+    ) -> int:
+        """Erase the crops that meet every condition given, and return how many there were."""
+        sources = [str(files.absolute(each)) for each in _several(source)]
+        wanted = {"camera": _several(camera), "source": sources}
+        wanted |= {"track": _several(track), "id": _several(id)}
+        if before is None and not any(wanted.values()):
+            raise UserError("Say what to remove: --before, --camera, --source, --track or --id.")
+        where = ("1",) if before is None else ("time < ?", times.typed(before, "before"))
+        with self._locked():
+            chosen, everything = self.catalogue.entries(*where), self.catalogue.entries()
+            for column, values in ((c, set(map(str, v))) for c, v in wanted.items() if v):
+                if unknown := values - {getattr(entry, column) for entry in everything}:
+                    raise UserError(
+                        f"{self.folder} has no {column} {listed(sorted(unknown))}, so nothing was "
+                        "removed. `reid-jax gallery list` shows what it has."
+                    )
+                chosen = [entry for entry in chosen if getattr(entry, column) in values]
+            if before is not None and (untimed := sum(e.time is None for e in everything)):
+                note(f"{untimed:,} crops have no time, so no time removes them.")
+            if chosen:
+                # The catalogue goes last, so that after a kill the same command finishes the job.
+                ids, checksums = {e.id for e in chosen}, {e.checksum for e in chosen}
+                for log in filter(os.path.exists, self._logs()):
+                    Log(log).erase(ids, checksums)
+                index.erase(self.folder)
+                self.catalogue.delete(chosen)
+            index.update(self.folder, self.catalogue)
+        return len(chosen)
+
+    def embed(self, model: "Run | files.PathLike") -> int:
+        """Embed every crop again with another model, and return how many there are."""
+        run = _run(model)
+        with self._locked():
+            entries = self.catalogue.entries()
+            if bare := {entry.source for entry in entries if not entry.checksum}:
+                raise UserError(
+                    f"{self.folder} has no pictures for the crops of {listed(sorted(bare))}. "
+                    "Remove them with --source, and add their images."
+                )
+            vectors = _embedded(
+                run, lambda row: self.catalogue.picture(entries[row].checksum), len(entries)
+            )
+            unseen = np.array([entry.split == "train" for entry in entries], bool)
+            people = np.array([entry.person for entry in entries])[unseen]
+            if unseen.any():
+                train = Crops(vectors[unseen], people, people)
+                unseen[unseen] = run.unseen(FeatureSet({"train": train}))
+            self._keep_model(run)
+            index.erase(self.folder)
+            self.catalogue.replace_vectors(vectors, unseen, run.embedder.fingerprint)
+            for other in set(self.folder.glob("model-*")) - {self._model_folder}:
+                shutil.rmtree(other)
+            index.update(self.folder, self.catalogue)
+        return len(entries)
+
+    def open(
+        self, model: "Run | None" = None, false_match_rate: float = FALSE_MATCH_RATE
+    ) -> Gallery:
+        """Return the gallery as it is now, ready to search. A model brings its GRUs."""
+        if model and "backbone" in model.stages:
+            self._check_made(model.embedder.fingerprint, f"The model {model.name}")
+        current = self._index()
+        if not len(current.searched["id"]):
+            raise UserError(f"{self.folder} has no crops to search. Add some.")
+        learned = model.learned() if model else {}
+        options = {"false_match_rate": false_match_rate, "pictures": self.catalogue}
+        return current.gallery(learned=learned, **options)
+
+    def log(self, path: str | None = None) -> Log:
+        """Open the console's log. One that lies elsewhere is noted, so that `remove` finds it."""
+        if path and (path := os.path.abspath(path)) not in self._logs():
+            self.catalogue.set_facts(logs=[*self.catalogue.fact("logs", []), path])
+        return Log(path or str(self.folder / LOG))
+
+    @property
+    def _model_folder(self) -> Path:
+        return self.folder / f"model-{self.catalogue.fact('model')}"
+
+    def _logs(self) -> tuple[str, ...]:
+        return str(self.folder / LOG), *self.catalogue.fact("logs", [])
+
+    def _lock(self) -> filelock.BaseFileLock:
+        return filelock.FileLock(self.folder / ".lock")
+
+    @contextlib.contextmanager
+    def _locked(self) -> Iterator[None]:
+        """Keep other writers waiting. The lock ends with the process, however it dies."""
+        if not self.folder.is_dir():
+            self.catalogue.fact("model")  # It says that there is no gallery.
+        with self._lock():
+            yield
+
+    def _index(self) -> index.Index:
+        while True:
+            latest = index.latest(self.folder)
+            if not index.is_current(latest, self.catalogue):
+                try:
+                    with self._lock().acquire(0 if latest else -1):
+                        index.update(self.folder, self.catalogue)
+                except (OSError, UserError):
+                    if not latest:
+                        raise
+                    note("The newest crops are left out until `reid-jax gallery add` has finished.")
+            with contextlib.suppress(FileNotFoundError):  # A writer has just replaced it.
+                if latest := index.latest(self.folder):
+                    return index.Index(latest)
+
+    def _check_new(self, sources: Collection[Source], run: "Run | None") -> None:
+        # What a killed `add` has left, or one that is running has just made.
+        others = [
+            name
+            for name in self.folder.glob("*")
+            if not name.name.startswith((".", "gallery.partial"))
+        ]
+        if self.folder.is_file() or (others and not self.catalogue.exists()):
+            raise UserError(f"{self.folder} is neither a gallery nor empty. Choose another folder.")
+        if not run and not all(source.features for source in sources):
+            raise UserError("A new gallery needs a model to embed its images. Give --model.")
+
+    def _check_made(self, fingerprint: str, what: str, width: int = 0) -> None:
+        same = self.catalogue.fact("model") == fingerprint and width in (
+            0,
+            self.catalogue.fact("width"),
+        )
+        if not same and self.catalogue.query("SELECT 1 FROM crops LIMIT 1"):
+            raise UserError(
+                f"{what} does not go with the vectors in {self.folder}, which another model made. "
+                f"To change its model: reid-jax gallery embed {self.folder} --model MODEL"
+            )
+
+    def _keep_model(self, run: "Run") -> None:
+        """Copy the model in, so that the gallery outlasts the run that trained it."""
+        folder = self.folder / f"model-{run.embedder.fingerprint}"
+        if not folder.exists():
+            partial = folder.with_suffix(".partial")
+            run.save(files.absolute(partial))
+            partial.rename(folder)
+
+    def _add(self, source: Source, run: "Run | None") -> Added:
+        if features := source.features:
+            if run:
+                run.check_made(features)
+            self._check_made(features.model, features.name, features["gallery"].features.shape[1])
+        counts, known = {"gallery": 0, "train": 0}, 0
+        for split, crops in source.splits.items():
+            ids = crop_ids(crops)
+            new = np.flatnonzero(~self.catalogue.known(ids.tolist(), split))
+            known += len(ids) - len(new)
+            new = new[source.decodable(crops[new])]
+            counts[split] = len(new)
+            # Whether the model saw a training person depends on all of their crops.
+            for block in blocks(len(new), 1, len(new) if split == "train" else CROPS_PER_COMMIT):
+                self._insert(source, split, crops[new[block]], ids[new[block]], run)
+        return Added(source.name, counts["gallery"], counts["train"], known, tuple(source.notes))
+
+    def _insert(
+        self, source: Source, split: str, crops: Crops, ids: np.ndarray, run: "Run | None"
+    ) -> None:
+        pictures, nobody = source.pictures(crops), np.zeros(len(crops), bool)
+        if source.features:
+            model = source.features.model
+        else:
+            run = run or self.model
+            crops = crops.with_features(_embedded(run, pictures.__getitem__, len(crops)))
+            model = run.embedder.fingerprint
+        held_out = unseen = nobody if crops.held_out is None else crops.held_out
+        if split == "train" and (run or self._model_folder.exists()):
+            unseen = (run or self.model).unseen(FeatureSet({"train": crops}))
+        columns = crops.columns() | {"id": ids, "held_out": held_out, "unseen": unseen}
+        cells = {name: column.tolist() for name, column in columns.items() if name != "features"}
+        constant = {"source": source.name, "split": split, "time": None}
+        entries = map(
+            Entry,
+            *(cells.get(name) or [constant.get(name, "")] * len(ids) for name in Entry._fields),
+        )
+        self.catalogue.insert(list(entries), crops.features, pictures, model)
+
+
+def _run(model: "Run | files.PathLike") -> "Run":
+    from reid_jax.retrieval.run import Run  # Listing and removing need no JAX.
+
+    return model if isinstance(model, Run) else Run.load(model)
+
+
+def _embedded(run: "Run", picture: Callable[[int], bytes | None], count: int) -> np.ndarray:
+    from reid_jax import devices
+
+    devices.cache_compiled_code()
+    size = run.embedder.architecture.stored_size
+
+    def read(rows: np.ndarray) -> np.ndarray:
+        decoded = (images.decode(picture(row) or b"", "A stored picture") for row in rows)
+        return np.stack([images.pixels(image, size) for image in decoded])
+
+    return run.embedder.embed_rows(read, count)
+
+
+def _several(values: Any) -> Collection[Any]:
+    return [values] if isinstance(values, str | int | os.PathLike) else values

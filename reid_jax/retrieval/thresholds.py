@@ -1,0 +1,115 @@
+"""A gallery's "no match" thresholds: one for each method, query and scope."""
+
+import functools
+import math
+
+import numpy as np
+
+from reid_jax.features import Crops
+from reid_jax.matching.calibration import (
+    DRAWS,
+    PASSING_TOGETHER,
+    Impostors,
+    nearest_crops,
+    threshold,
+)
+from reid_jax.matching.rank import Ranker, refiner
+from reid_jax.matching.signatures import copies, other_people
+from reid_jax.matching.travel import with_times
+from reid_jax.retrieval.once import Arrays
+from reid_jax.retrieval.rankers import Rankers, Scope
+
+TABLES = "impostors-"  # The start of each kept table's name.
+TIMED_CANDIDATES = 128  # In each camera. Travel times seldom lift a crop to the top from farther.
+
+
+class Thresholds:
+    def __init__(self, rankers: Rankers, held_out: Crops, kept_method: str) -> None:
+        """Only the tables of `kept_method` are kept, as a user's own method may be edited."""
+        self.rankers, self.once, self.kept_method = rankers, rankers.once, kept_method
+        strangers = self.once.kept(
+            "strangers", lambda: {"rows": other_people(held_out, copies(held_out, rankers.crops))}
+        )
+        self.impostors = Impostors(held_out[strangers["rows"]])
+
+    def threshold(self, name: str, views: Crops, scope: Scope, rate: float) -> float | None:
+        rankers, count = self.rankers, min(len(views), self.impostors.most_views)
+        cameras = [camera for camera in scope.cameras if len(rankers.rows(scope.within(camera)))]
+        if not count or not cameras:
+            return None
+        if not rankers.is_exact(name):
+            jobs = [(name, count, scope.within(camera)) for camera in cameras]
+            nearest = [self.once(job, functools.partial(self._by_index, *job)) for job in jobs]
+            return threshold(np.min(nearest, axis=0)[None], rate)
+        tables = [self._table(name, count, scope, linked) for linked in self._kinds(name, scope)]
+        nearest, timed = [], False
+        for camera in cameras:
+            index, rows = rankers.cameras.index(camera), rankers.slices[camera]
+            distances = np.array([table[f"distances-{index}"] for table in tables])
+            if (prior := rankers.ranker(name).prior(views, rows)) is not None:
+                near = np.array([table[f"rows-{index}"] for table in tables])
+                distances, timed = distances - prior.mean(0)[near - rows.start], True
+            nearest.append(distances.min(-1))
+        return threshold(np.min(nearest, axis=0), rate * PASSING_TOGETHER if timed else rate)
+
+    def prepare(self, name: str) -> None:
+        one_camera = Scope(tuple(self.rankers.cameras[:1]))
+        for count in range(1, self.impostors.most_views + 1):
+            for linked in self._kinds(name, one_camera):
+                self._table(name, count, one_camera, linked)
+
+    def _kinds(self, name: str, scope: Scope) -> tuple[bool, ...]:
+        """Return whether the impostors are linked into the gallery, for each kind of stranger.
+
+        One whom a camera never saw may still be in the others, and links to their crops there draw
+        look-alikes nearer. So for one camera both kinds count.
+        """
+        one_of_several = len(scope.cameras) == 1 < len(self.rankers.cameras)
+        return (
+            (False, True)
+            if one_of_several and self.rankers.method(name).links_cameras
+            else (False,)
+        )
+
+    def _table(self, name: str, views: int, scope: Scope, linked: bool) -> Arrays:
+        """Return, by camera, the crops that are nearest to each impostor's search."""
+        rankers, method = self.rankers, self.rankers.method(name)
+
+        def measure() -> Arrays:
+            ranker = self._with_impostors(name) if linked else rankers.ranker(name)
+            searches = self.impostors.searches(views)
+            count = TIMED_CANDIDATES if method.travel_times else 1
+            table = {}
+            for index, camera in enumerate(rankers.cameras):
+                if len(rankers.rows(own := scope.within(camera))):
+                    found = nearest_crops(ranker, searches, views, rankers.places(own), count)
+                    table[f"distances-{index}"] = found.distances
+                    if method.travel_times:
+                        table[f"rows-{index}"] = found.rows
+            return table
+
+        key = f"{TABLES}{name}-{views}{'-linked' * linked}"
+        if name == self.kept_method and not scope.has_window:
+            return self.once.kept(key, measure)
+        return self.once((key, scope.after, scope.before), measure)
+
+    def _with_impostors(self, name: str) -> Ranker:
+        rankers, method = self.rankers, self.rankers.method(name)
+
+        def link_in() -> Ranker:
+            everyone = rankers.by_camera + with_times(self.impostors.crops)
+            refined, old = rankers.ranker(name).refined, np.arange(len(rankers.crops))
+            assert refined
+            refined = refiner(method, rankers.train).extend(refined, everyone, old)
+            return Ranker(method, everyone, rankers.train, refined)
+
+        return self.once(("with impostors", name), link_in)
+
+    def _by_index(self, name: str, views: int, scope: Scope) -> np.ndarray:
+        """Each search costs a pass through the index, so each person makes only one."""
+        searches = self.impostors.searches(views)
+        nearest = np.full(len(searches) // views, np.nan)
+        for index in range(0, len(nearest), DRAWS):
+            best = self.rankers.rank(name, searches[index * views : (index + 1) * views], scope, 1)
+            nearest[index] = best.distances.min(initial=math.inf)
+        return nearest
