@@ -1,5 +1,6 @@
 """The devices and hosts of a run: one mesh, whose single axis splits each batch."""
 
+import contextlib
 import os
 from typing import Any
 
@@ -66,6 +67,16 @@ def compute_dtype(precision: str) -> Any:
     if precision == "auto":  # On many CPUs bfloat16 is emulated, and far slower.
         precision = "float32" if on_cpu() else "bfloat16"
     return jnp.dtype(precision)
+
+
+def matmul_precision(precision: str) -> contextlib.AbstractContextManager[Any]:
+    """Return a context in which `float32` means all of its bits.
+
+    Left alone, a GPU rounds the operands of float32 products to TF32, and a TPU to bfloat16.
+    """
+    if precision == "float32" and not on_cpu():
+        return jax.default_matmul_precision("highest")
+    return contextlib.nullcontext()
 
 
 def _sharding(*axes: str | None) -> NamedSharding:

@@ -10,9 +10,12 @@ import pytest
 from conftest import QUICK, ROOT, cli, python, refusal, results_of
 from fsspec.implementations.memory import MemoryFileSystem
 
-from reid_jax import Run
+from reid_jax import Run, devices
+from reid_jax.data.feeds import Feed, Source
 from reid_jax.data.layouts import load_dataset
 from reid_jax.data.tensorflow import import_tfds
+from reid_jax.training.backbone import BackboneSettings, BackboneTask
+from reid_jax.training.trainer import Trainer
 
 # Prints the first losses of a backbone that has augmentation, batch statistics and hard mining.
 LOSSES = """
@@ -62,6 +65,21 @@ def test_four_devices_give_one_devices_losses_and_features(one_device):
     four = figures(python(LOSSES, "resident", env=os.environ | {"JAX_NUM_CPU_DEVICES": "4"}))
     assert (one_device[0], four[0]) == (1, 4)
     np.testing.assert_allclose(four[1:], one_device[1:], rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("precision", ["float32", "auto"])
+def test_float32_on_an_accelerator_asks_for_unrounded_convolutions(precision, monkeypatch):
+    monkeypatch.setattr(devices, "on_cpu", lambda: False)
+    settings = BackboneSettings(
+        trunk="tiny", size=(32, 16), people_per_batch=2, images_per_person=2, triplet="none"
+    )
+    source = Source.of_array(np.zeros((4, 32, 16, 3), np.uint8))
+    task = BackboneTask(settings, source, np.array(list("aabb")), 0, "float32")
+    trainer, feed = Trainer(task, precision), Feed("resident", source, task.sample, 1)
+    arguments = trainer.initial_state(), feed.table, next(feed.chunks([0])), np.int32(1)
+    program = trainer.advance.trace(*arguments).lower(lowering_platforms=("cuda",)).as_text()
+    convolutions = [line for line in program.splitlines() if "stablehlo.convolution" in line]
+    assert {"HIGHEST" in line for line in convolutions} == {precision == "float32"}
 
 
 def launch(*flags, interpreter=sys.executable):

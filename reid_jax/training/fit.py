@@ -26,7 +26,9 @@ PREEMPTED = 128 + signal.SIGTERM  # The exit status after a save on SIGTERM.
 class Loop:
     """How a run proceeds. Apart from `precision`, none of it changes the result."""
 
-    precision: str = "auto"  # bfloat16 on accelerators, float32 on CPUs.
+    # `auto` is bfloat16 on accelerators, and float32 on CPUs. The GRU and the Siamese network have
+    # no bfloat16 form: short of `float32`, they use the accelerator's fast float32 products.
+    precision: str = "auto"
     log_every: int = 0  # Steps per compiled call. 0 is 10 on CPUs, and 50 on accelerators.
     save_seconds: float = 120.0
     profile: bool = False  # Trace each stage's second call, which is the first not to compile.
@@ -46,7 +48,7 @@ def fit(
 
     Training ends early once the mean loss between two log lines is under `stop_below`.
     """
-    trainer, total, length = Trainer(task), task.settings.steps, loop.chunk_length
+    trainer, total, length = Trainer(task, loop.precision), task.settings.steps, loop.chunk_length
     board = stage.workdir / "tensorboard" / stage.name
     with (
         _noticing_sigterm() as preempted,

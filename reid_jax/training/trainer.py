@@ -44,8 +44,8 @@ class State(NamedTuple):
 
 
 class Trainer:
-    def __init__(self, task: Task) -> None:
-        self.task = task
+    def __init__(self, task: Task, precision: str = "auto") -> None:
+        self.task, self.precision = task, precision
         self._optimiser = task.settings.optimiser()
         self.advance = jax.jit(self._advance, donate_argnums=0, out_shardings=devices.replicated())
 
@@ -67,7 +67,8 @@ class Trainer:
             batch = jax.tree.map(lambda batches: batches[index], chunk)
             if table is not None:
                 batch["items"] = table[batch["rows"]]
-            return self._step(state, batch)
+            with devices.matmul_precision(self.precision):
+                return self._step(state, batch)
 
         def body(index: Array, carry: tuple[State, Metrics]) -> tuple[State, Metrics]:
             state, metrics = step(carry[0], index)
