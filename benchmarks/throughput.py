@@ -4,13 +4,17 @@
     python benchmarks/throughput.py --trunks resnet50 --batch 64 --steps 200
 
 It needs only JAX, Flax, optax, Orbax, Pillow, PyTorch and timm, and no data or weights. Each
-contender runs in its own process, so that they do not share a device's memory.
+side runs in its own process, one after the other, on one GPU: the first that is visible.
+
+A GPU trains in bfloat16, and embeds both in float32, which is reid-jax's default, and in bfloat16.
+Float32 is without TF32 on both sides. A CPU uses float32 throughout.
 
 - `reid-jax`: the product's Trainer and Embedder, with the images held as uint8.
 - `torch`: as re-ID tools run it, with DataLoader workers that decode JPEG files and augment them,
   channels-last, and autocast on a GPU.
 - `torch resident`: the same with the images on the device and no decoding; on a GPU, with
-  torch.compile too.
+  torch.compile too, and CUDA graphs in training.
+- `torch channels-first`: resident and not compiled, in the layout that suits cuDNN's float32.
 - `reid-jax files`: embedding from the JPEG files, as `reid-jax embed` does.
 """
 
@@ -21,6 +25,8 @@ import subprocess
 import sys
 import tempfile
 import time
+import traceback
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -45,7 +51,8 @@ def timed(job, images):
     return images / min(times[1:]), max(times[0] - min(times[1:]), 0)
 
 
-def run_ours(args):
+def our_jobs(args):
+    """Yield each job's work, precision and contender, and a function that runs it."""
     import jax
 
     from reid_jax import devices
@@ -69,9 +76,10 @@ def run_ours(args):
     records = Records.of(Record(f"{row}.jpg", str(row // 4), "") for row in range(IMAGES))
     dataset = Dataset("generated", Folder(args.folder), records)
     source = Source.of_images(dataset, STORED)
-    task = BackboneTask(settings, source, records.person, 0, devices.compute_dtype("auto"))
+    precision = args.precisions[-1]
+    task = BackboneTask(settings, source, records.person, 0, devices.compute_dtype(precision))
     length = min(args.steps, 10 if devices.on_cpu() else 50)
-    trainer, feed = Trainer(task), Feed("resident", source, task.sample, length)
+    trainer, feed = Trainer(task, precision), Feed("resident", source, task.sample, length)
     state = trainer.initial_state()
 
     def train():
@@ -80,24 +88,20 @@ def run_ours(args):
             state, _ = trainer.advance(state, feed.table, chunk, np.int32(length))
         jax.block_until_ready(state)
 
-    training = timed(train, -(-args.steps // length) * length * args.batch)
-    embedder, pixels = (
-        Embedder(task.trained(jax.device_get(state.variables)), "auto"),
-        np.asarray(feed.table),
-    )
+    yield "training", precision, "reid-jax", train
+    stored, pixels = task.trained(jax.device_get(state.variables)), np.asarray(feed.table)
     readers = {
         "reid-jax": lambda rows: pixels[rows % IMAGES],
         "reid-jax files": lambda rows: source.read(rows % IMAGES),
     }
-    return {"training, reid-jax": training} | {
-        f"embedding, {name}": timed(
-            lambda read=read: embedder.embed_rows(read, args.embed), args.embed
-        )
-        for name, read in readers.items()
-    }
+    for precision in args.precisions:
+        embedder = Embedder(stored, precision)
+        for name, read in readers.items():
+            yield "embedding", precision, name, partial(embedder.embed_rows, read, args.embed)
 
 
-def run_torch(args):
+def torch_jobs(args):
+    """Yield as `our_jobs` does."""
     import timm
     import torch
     import torch.nn.functional as F
@@ -106,6 +110,7 @@ def run_torch(args):
     gpu, size = torch.cuda.is_available(), SIZES[args.trunk]
     device, pad = "cuda" if gpu else "cpu", round(SHIFT * size[0])
     torch.backends.cudnn.benchmark = True
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
     trunk = timm.create_model(args.trunk, num_classes=0)
     neck, classifier = (
         torch.nn.BatchNorm1d(trunk.num_features),
@@ -116,12 +121,12 @@ def run_torch(args):
     )
     optimiser = torch.optim.AdamW(model.parameters(), RATE, weight_decay=DECAY, fused=True)
 
-    def pooled(images):
-        with torch.autocast(device, torch.bfloat16, enabled=gpu):
-            return trunk(images.contiguous(memory_format=torch.channels_last)).float()
+    def pooled(images, precision, layout=torch.channels_last):
+        with torch.autocast(device, torch.bfloat16, enabled=precision == "bfloat16"):
+            return trunk(images.contiguous(memory_format=layout)).float()
 
     def loss_of(images, person):
-        features, same = pooled(images), person[:, None] == person
+        features, same = pooled(images, args.precisions[-1]), person[:, None] == person
         distances = torch.cdist(features, features)
         gap = (distances * same).amax(1) - distances.masked_fill(same, torch.inf).amin(1)
         return (
@@ -129,23 +134,24 @@ def run_torch(args):
             + F.softplus(gap).mean()
         )
 
-    def features_of(images):
-        return F.normalize(neck(pooled(images)))
+    def features_of(images, **how):
+        return F.normalize(neck(pooled(images, **how)))
 
     def train(batches, loss):
         model.train()
         for images, person in batches:
+            torch.compiler.cudagraph_mark_step_begin()
             optimiser.zero_grad()
             value = loss(images.to(device, non_blocking=True), person.to(device, non_blocking=True))
             value.backward()
             optimiser.step()
         value.item()
 
-    def embed(batches, features):
+    def embed(batches, features, **how):
         model.eval()
         with torch.no_grad():
             torch.cat(
-                [features(images.to(device, non_blocking=True)).clone() for images, _ in batches]
+                [features(images.to(device, non_blocking=True), **how) for images, _ in batches]
             ).cpu()
 
     class Crops(torch.utils.data.Dataset):
@@ -198,19 +204,67 @@ def run_torch(args):
         Crops(T.RandomHorizontalFlip(), T.RandomCrop(size, pad), T.RandomErasing()), to_train
     )
     testing = loader(Crops(), to_embed)
-    compiled = torch.compile if gpu or args.compile else lambda function: function
-    fast_loss = compiled(lambda pixels, person: loss_of(augmented(pixels), person))
-    fast_features = compiled(lambda pixels: features_of(resized(pixels)))
-    return {
-        "training, torch": timed(lambda: train(training, loss_of), to_train.size),
-        "training, torch resident": timed(
-            lambda: train(resident(to_train), fast_loss), to_train.size
-        ),
-        "embedding, torch": timed(lambda: embed(testing, features_of), args.embed),
-        "embedding, torch resident": timed(
-            lambda: embed(resident(to_embed), fast_features), args.embed
-        ),
-    }
+    compiled = partial(torch.compile, disable=not (gpu or args.compile))
+    fast_loss = compiled(
+        lambda pixels, person: loss_of(augmented(pixels), person),
+        mode="reduce-overhead" if gpu else None,
+    )
+
+    def resident_features(pixels, **how):
+        return features_of(resized(pixels), **how)
+
+    def embed_resident(features, **how):
+        embed(resident(to_embed), features, **how)
+
+    precision = args.precisions[-1]
+    yield "training", precision, "torch", lambda: train(training, loss_of)
+    yield "training", precision, "torch resident", lambda: train(resident(to_train), fast_loss)
+    for precision in args.precisions:
+        job = partial(embed, testing, features_of, precision=precision)
+        yield "embedding", precision, "torch", job
+        job = partial(embed_resident, compiled(resident_features), precision=precision)
+        yield "embedding", precision, "torch resident", job
+    if gpu:
+        how = {"precision": "float32", "layout": torch.contiguous_format}
+        model.to(memory_format=how["layout"])
+        job = partial(embed_resident, resident_features, **how)
+        yield "embedding", "float32", "torch channels-first", job
+
+
+SIDES = {"ours": our_jobs, "torch": torch_jobs}
+
+
+def time_side(args):
+    """Print a line of JSON as each job ends. One that fails does not stop the rest."""
+    failed = False
+    for work, precision, contender, job in SIDES[args.side](args):
+        try:
+            figures = timed(job, args.steps * args.batch if work == "training" else args.embed)
+        except RuntimeError:
+            traceback.print_exc()
+            failed = True
+        else:
+            print(json.dumps([work, precision, contender, *figures]), flush=True)
+    return failed
+
+
+def compare(trunk, batch, flags):
+    """Print both sides' rows for one trunk, and return whether any job failed."""
+    rates, failed = {}, False
+    for side in SIDES:
+        command = [sys.executable, __file__, f"--side={side}", f"--trunk={trunk}", *flags]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+            for line in process.stdout:
+                if not line.startswith('["'):
+                    continue
+                work, precision, contender, rate, first = json.loads(line)
+                rates[work, precision, contender] = rate
+                from_files = (work, contender) == ("embedding", "torch")
+                ours = rates.get((work, precision, "reid-jax files" if from_files else "reid-jax"))
+                ratio = f"{ours / rate:.2f}×" if ours and side == "torch" else ""
+                print_row(trunk, batch, work, precision, contender, rate, f"{first:.1f}", ratio)
+        failed |= process.returncode != 0
+    return failed
 
 
 def main():
@@ -223,17 +277,27 @@ def main():
         parser.add_argument(f"--{name}", type=int)
     for name in ("side", "trunk", "folder"):
         parser.add_argument(f"--{name}", help=argparse.SUPPRESS)
+    parser.add_argument("--precisions", nargs="+", help=argparse.SUPPRESS)  # The last one trains.
     args = parser.parse_args()
     if args.side:
-        print(json.dumps({"ours": run_ours, "torch": run_torch}[args.side](args)))
-        return
+        return time_side(args)
 
+    # JAX would take every GPU, and PyTorch one.
+    os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
     kind = subprocess.check_output(
         [sys.executable, "-c", "import jax; print(jax.devices()[0].device_kind)"], text=True
+    ).strip()
+    cpu, failed = kind == "cpu", False
+    if cpu:  # Nor may PyTorch have a GPU that JAX cannot use.
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    steps = args.steps or (10 if cpu else 200)
+    steps += -steps % min(steps, 10 if cpu else 50)  # Whole compiled calls.
+    precisions = ["float32"] if cpu else ["float32", "bfloat16"]
+    print(f"Device: {kind}")
+    print_header(
+        *("model", "training batch", "job", "precision", "contender"),
+        *("images/s", "first call, s more", "reid-jax over this"),
     )
-    cpu = kind.strip() == "cpu"
-    print(f"Device: {kind.strip()}; {'float32' if cpu else 'bfloat16'}")
-    print_header("model", "batch", "job", "images/s", "first call, s more", "reid-jax over this")
     with tempfile.TemporaryDirectory() as folder:
         for row, noise in enumerate(
             np.random.default_rng(0).integers(255, size=(IMAGES, 16, 8, 3), dtype="u1")
@@ -241,35 +305,13 @@ def main():
             Image.fromarray(noise).resize(STORED[::-1]).save(f"{folder}/{row}.jpg")
         for trunk in args.trunks:
             batch = args.batch or (16 if cpu and trunk == "resnet50" else 64)
-            sizes = {"batch": batch, "steps": args.steps or (10 if cpu else 200)}
-            sizes["embed"] = args.embed or (
-                (1024 if trunk == "resnet18" else 256) if cpu else 32_768
-            )
-            flags = [
-                f"--{key}={value}"
-                for key, value in {**sizes, "trunk": trunk, "folder": folder}.items()
-            ]
-            rates = {}
-            for side in ("ours", "torch"):
-                job = [
-                    sys.executable,
-                    __file__,
-                    f"--side={side}",
-                    *flags,
-                    *["--compile"] * args.compile,
-                ]
-                rates |= json.loads(subprocess.check_output(job).splitlines()[-1])
-            for job, (rate, first) in sorted(
-                rates.items(), key=lambda item: item[0][0], reverse=True
-            ):
-                like = (
-                    "embedding, reid-jax files"
-                    if job == "embedding, torch"
-                    else f"{job.split()[0]} reid-jax"
-                )
-                ratio = f"{rates[like][0] / rate:.2f}×" if "torch" in job else ""
-                print_row(trunk, batch, job, rate, f"{first:.1f}", ratio)
+            embed = args.embed or ((1024 if trunk == "resnet18" else 256) if cpu else 16_384)
+            sizes = {"batch": batch, "steps": steps, "embed": embed, "folder": folder}
+            flags = [f"--{key}={value}" for key, value in sizes.items()]
+            flags += [*["--compile"] * args.compile, "--precisions", *precisions]
+            failed |= compare(trunk, batch, flags)
+    return failed
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())
