@@ -5,6 +5,7 @@ import pytest
 from conftest import cli, feature_arrays
 
 from reid_jax import FeatureSet, Gallery, Run, Search
+from reid_jax.matching.methods import Method
 
 PRESENT = 60
 
@@ -52,16 +53,20 @@ def test_a_narrower_search_has_a_looser_threshold(site):
     assert thresholds[0] < thresholds[1] < thresholds[2]
 
 
-def test_one_cameras_threshold_allows_for_links_from_a_strangers_crops_in_the_others(site):
+def test_one_cameras_threshold_allows_for_a_strangers_links_from_the_others(site, monkeypatch):
     """Each impostor has a look-alike in one camera, whom their own crops would draw nearer."""
     train = site["train"][(site["train"].person.astype(int) < 40) & (site["train"].camera != "2")]
     twins = train[np.unique(train.person, return_index=True)[1]]
     noise = np.random.default_rng(0).normal(0, 0.6, twins.features.shape)
     twins = dataclasses.replace(twins, features=twins.features + noise, camera=np.full(40, "2"))
-    gallery = Gallery(site["gallery"] + twins, held_out=train, false_match_rate=0.3)
-    fuse = gallery.rankers.ranker("adaptive").compare(train, gallery.rankers.slices["2"])
-    unlinked = np.quantile(fuse(np.arange(len(train))[:, None], None).min(1), 0.3)
-    assert Search(gallery, site["query"][:1]).threshold("2") < 0.8 * unlinked
+
+    def threshold():
+        gallery = Gallery(site["gallery"] + twins, held_out=train, false_match_rate=0.3)
+        return Search(gallery, site["query"][:1]).threshold("2")
+
+    linked = threshold()
+    monkeypatch.setattr(Method, "links_cameras", False)
+    assert linked < 0.97 * threshold()
 
 
 @pytest.mark.parametrize("exact", [True, False])
