@@ -58,13 +58,17 @@ def find_neighbours(
 
 def merged(old: Neighbours, new: Neighbours, camera: np.ndarray) -> Neighbours:
     """Return the best of two sets of the same crops' neighbours."""
-    rows, similarity = _best(_joined(old, new), 2 * NEIGHBOURS)
+    changed = np.flatnonzero(new.similarity[:, 0] > old.similarity[:, -1])
+    both = (Neighbours(*(each[changed] for each in part)) for part in (old, new))
+    rows, similarity = _best(_joined(*both), 2 * NEIGHBOURS)
     cameras = np.where(np.isfinite(similarity), camera[rows], -1)
     by_camera = np.argsort(cameras, axis=1, kind="stable")
     cameras = np.take_along_axis(cameras, by_camera, 1)
     crop, place = np.nonzero(cameras[:, PER_CAMERA:] == cameras[:, :-PER_CAMERA])
     similarity[crop, by_camera[crop, place + PER_CAMERA]] = -np.inf
-    return _best(Neighbours(rows, similarity))
+    best = Neighbours(old.rows.copy(), old.similarity.copy())
+    best.rows[changed], best.similarity[changed] = _best(Neighbours(rows, similarity))
+    return best
 
 
 def margins(similarity: np.ndarray, chance: float) -> np.ndarray:
