@@ -1,43 +1,102 @@
-"""What each part of the adaptive methods gives: FSP rank-1 / mAP, averaged over k > 1.
+"""What each part of the adaptive methods gives, and how they stand beside re-ranking.
 
 python benchmarks/adaptive_ablation.py FEATURES.npz ...
 """
 
-import sys
-from functools import partial
+import argparse
+import dataclasses
+import functools
+import operator
 
+import numpy as np
 from timing import print_row
 
 from reid_jax import FeatureSet
-from reid_jax.evaluation import results
+from reid_jax.evaluation import intervals, results
+from reid_jax.evaluation.contenders import Contender
 from reid_jax.evaluation.coverage import CameraCoverage
-from reid_jax.evaluation.protocols import Rules, fsp
-from reid_jax.matching.adaptive import Adaptive
+from reid_jax.evaluation.protocols import Rules, cmc, fsp
+from reid_jax.evaluation.scoring import sum_metrics
 from reid_jax.matching.methods import METHODS
 from reid_jax.report.protocol_sections import with_interval
 
-VARIANTS = {"unit_mean": METHODS["unit_mean"]} | {
-    f"{name}{part}": partial(Adaptive, **options, **without)
-    for name, options in (
-        ("adaptive_local", {"local": True}),
-        ("adaptive", {}),
-        ("adaptive_time", {"timed": True}),
-    )
-    for part, without in (
-        (", whitening alone", {"rounds": 0}),
-        (", averaging alone", {"whiten": False}),
-        ("", {}),
-    )
-}
+NEAR_SECONDS = 5
+PARTS = {"": {}, ", whitening alone": {"rounds": 0}, ", averaging alone": {"whiten": False}}
 
-columns = []
-for path in sys.argv[1:]:
+parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+parser.add_argument("files", nargs="+")
+args = parser.parse_args()
+
+
+def variant(name, **changes):
+    method = METHODS[name]
+    return dataclasses.replace(method, refinement=dataclasses.replace(method.refinement, **changes))
+
+
+def trials_of(features, protocol):
+    return protocol(CameraCoverage.of(features["query"], features["gallery"]), Rules())
+
+
+def cell(sums, baseline=None):
+    row = intervals.estimates(sums, results.fused_ks(sums), {"base": baseline} if baseline else {})
+    return f"{row['rank1']:.1f} / {row['mAP']:.1f}", with_interval(row, "mAP_vs_base")
+
+
+def near_duplicates(query, gallery):
+    """Mark the crops of a query's own person and camera, filmed within a few seconds of it."""
+    near = np.zeros(len(gallery), bool)
+    for person, camera, time in zip(query.person, query.camera, query.time):
+        own = np.flatnonzero(gallery.person == person)
+        near[own] |= (gallery.camera[own] == camera) & (
+            abs(gallery.time[own] - time) <= NEAR_SECONDS
+        )
+    return near
+
+
+def fsp_without(features, left_out):
+    """Score `adaptive` with some crops gone from the cameras that are linked but not searched."""
+    sums = []
+    for probes in trials_of(features, fsp).probes:
+        gallery = features["gallery"]
+        fewer = FeatureSet(
+            {**features.splits, "gallery": gallery[~left_out | (gallery.camera == probes.name)]}
+        )
+        coverage = CameraCoverage.of(fewer["query"], fewer["gallery"])
+        own = dataclasses.replace(
+            probes, rows=np.flatnonzero(fewer["gallery"].camera == probes.name)
+        )
+        trials = dataclasses.replace(trials_of(features, fsp), coverage=coverage, probes=[own])
+        sums.append(sum_metrics(trials, Contender(fewer, METHODS["adaptive"]).compare()))
+    return functools.reduce(operator.add, sums)
+
+
+for path in args.files:
     features = FeatureSet.load(path)
-    trials = fsp(CameraCoverage.of(features["query"], features["gallery"]), Rules())
-    rows = results.summary(results.evaluate(features, [trials], VARIANTS))
-    columns += [
-        [f"{row['rank1']:.2f} / {row['mAP']:.1f}" for row in rows],
-        [with_interval(row, "mAP_vs_unit_mean") for row in rows],
-    ]
-for row in zip(VARIANTS, *columns):
-    print_row(*row)
+    both = [trials_of(features, protocol) for protocol in (cmc, fsp)]
+    methods = {name: METHODS[name] for name in ("mean", "unit_mean")} | {
+        name + part: variant(name, **without)
+        for name in ("adaptive_local", "adaptive", "adaptive_time")
+        for part, without in PARTS.items()
+    }
+    sums = results.evaluate(features, both, methods)
+    baseline = sums["fsp"]["unit_mean"]
+    print(f"\n{path}\n")
+    print_row("", "single query", "FSP, k > 1", "FSP mAP gain over `unit_mean`")
+    for name in methods:
+        alone = sums["cmc"].get(name) or sums["cmc"]["single"]
+        print_row(name, cell(alone)[0], *cell(sums["fsp"][name], baseline))
+    reranked = Contender(features.normalized(), METHODS["single"], rerank=True).compare()
+    print_row(
+        "k-reciprocal re-ranking, at unit length", cell(sum_metrics(both[0], reranked))[0], "", ""
+    )
+
+    near = near_duplicates(features["query"], features["gallery"])
+    sought = np.flatnonzero(np.isin(features["gallery"].person, features["query"].person))
+    others = np.isin(
+        np.arange(len(near)), np.random.default_rng(0).choice(sought, near.sum(), False)
+    )
+    for name, rows in (
+        (f"the {near.sum():,} near-duplicates", near),
+        ("as many at random", others),
+    ):
+        print_row(f"adaptive, without {name}", "", *cell(fsp_without(features, rows), baseline))

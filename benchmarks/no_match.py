@@ -95,7 +95,7 @@ def measure(shape, queries, pool, train, held_out):
     return {
         key: 100 * np.mean(erred)
         for key, erred in found.items()
-        if len(erred) >= 200 or (key[1] == "misses" and erred)
+        if len(erred) >= 1_000 or (key[1] == "misses" and erred)
     }
 
 

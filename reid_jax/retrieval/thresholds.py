@@ -97,7 +97,9 @@ class Thresholds:
         rankers, method = self.rankers, self.rankers.method(name)
 
         def link_in() -> Ranker:
-            everyone = rankers.by_camera + with_times(self.impostors.crops)
+            theirs = self.impostors.crops
+            theirs = theirs[np.isin(theirs.camera, rankers.cameras)]
+            everyone = rankers.by_camera + with_times(theirs)
             refined, old = rankers.ranker(name).refined, np.arange(len(rankers.crops))
             assert refined
             refined = refiner(method, rankers.train).extend(refined, everyone, old)
