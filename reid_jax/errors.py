@@ -16,6 +16,22 @@ def listed(items: Iterable[object], limit: int = 8) -> str:
     return ", ".join(names[:limit]) + rest
 
 
+def left_out_note(reason: str, items: Collection[object]) -> str:
+    """Say how many were left out and why. `reason` describes them, as in "junk image(s)"."""
+    return printable(f"Left out {len(items):,} {reason}: {listed(items, 3)}.")
+
+
+def printable(text: str) -> str:
+    """Show as escapes the bytes of a file name that are not UTF-8."""
+    return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def check_utf8(path: str) -> None:
+    """Refuse a file name that no CSV, JSON file or database could hold."""
+    if printable(path) != path:
+        raise UserError(f"The name of {printable(path)} is not UTF-8. Rename it.")
+
+
 def check_choice(what: str, value: object, choices: Collection[str]) -> None:
     if value not in choices:
         raise UserError(f"Unknown {what} {value!r}. Choose from: {', '.join(choices)}.")
@@ -30,8 +46,12 @@ def check_range(section: str, settings: object, **ranges: tuple[float, float]) -
             raise UserError(f"{section}.{name} is {value}; it must be {bounds}.")
 
 
-def check_version(path: object, found: int, supported: int) -> None:
-    if found > supported:
+def check_version(path: object, found: object, supported: int) -> None:
+    try:
+        version = float(str(found))
+    except ValueError:
+        raise UserError(f"{path} has the format_version {found}; it must be a number.") from None
+    if version > supported:
         raise UserError(
             f"{path} has format version {found}, and this release reads up to {supported}. "
             "Upgrade reid-jax to open it."

@@ -166,7 +166,8 @@ def test_a_checkpoints_pickled_code_is_never_run(tmp_path):
     with zipfile.ZipFile(file, "w") as archive:
         content = {"state_dict": collections.OrderedDict(), "scheduler": Trap()}
         archive.writestr("model/data.pkl", pickle.dumps(content))
-    assert read_state_dict(file.getvalue(), "model.pth") == {}
+    with pytest.raises(UserError, match="holds no state dict"):
+        read_state_dict(file.getvalue(), "model.pth")
     assert not (tmp_path / "ran").exists()
     with pytest.raises(UserError, match=r"notes.pth is not a PyTorch state dict"):
         read_state_dict(b"some text", "notes.pth")

@@ -7,22 +7,22 @@ from typing import Any
 
 import jax
 import numpy as np
-import safetensors.numpy
 from flax import traverse_util
 from PIL import Image
 
 from reid_jax import files
-from reid_jax.errors import UserError, listed
+from reid_jax.errors import UserError, left_out_note, listed
 from reid_jax.models.backbone import Architecture, Backbone
-from reid_jax.models.torch_file import read_state_dict
+from reid_jax.models.torch_file import StateDict, read_safetensors, read_state_dict
+from reid_jax.progress import note
 
 Variables = dict[str, Any]
-StateDict = dict[str, np.ndarray]
 
 SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".tar", ".ckpt")
 TORCH_LEAVES = {"kernel": "weight", "scale": "weight", "mean": "running_mean", "var": "running_var"}
 WRAPPERS = re.compile(r"^((module|model|backbone|base|_orig_mod)\.)+")
-CLASSIFIER = re.compile(r"(fc|head)\.(weight|bias)|classifier\..*")
+CLASSIFIER = re.compile(r"(fc|head)\.(weight|bias)|classifier\..*")  # Of any depth.
+LAST_LAYER = re.compile(r"(?P<layer>fc|head|classifier(\.\d+)?)\.weight")
 
 
 def is_weight_file(source: str) -> bool:
@@ -34,19 +34,15 @@ def read_weights(source: str) -> StateDict:
     path = files.absolute(source if is_weight_file(source) else _download(source))
     if not path.exists():
         raise UserError(f"{source} does not exist. Give a weight file, or a Hugging Face name.")
-    if path.suffix != ".safetensors":
-        weights = read_state_dict(path.read_bytes(), source)
-    else:
-        try:
-            weights = safetensors.numpy.load(path.read_bytes())
-        except (safetensors.SafetensorError, KeyError) as error:
-            raise UserError(f"{source} cannot be read ({error}). Copy it again.") from error
-    return {
-        WRAPPERS.sub("", key): array
-        for key, array in weights.items()
-        if not key.endswith("num_batches_tracked")
-        and not CLASSIFIER.fullmatch(WRAPPERS.sub("", key))
-    }
+    read = read_safetensors if path.suffix == ".safetensors" else read_state_dict
+    weights: StateDict = {}
+    for key, array in read(path.read_bytes(), source).items():
+        name = WRAPPERS.sub("", key)
+        if name in weights and not np.array_equal(weights[name], array):
+            raise UserError(f"{source} holds two networks, each with a {name}. Save one alone.")
+        if not name.endswith("num_batches_tracked"):
+            weights[name] = array
+    return weights
 
 
 def _download(name: str) -> str:
@@ -65,10 +61,11 @@ def _download(name: str) -> str:
 def import_trunk(variables: Variables, source: str, architecture: Architecture) -> Variables:
     """Return a backbone's variables, with the trunk's taken from ImageNet weights."""
     weights = read_weights(source)
+    weights = _without(weights, list(filter(CLASSIFIER.fullmatch, weights)), source)
     wanted = "trunk"
     if architecture.trunk == "alexnet":
         # Only the convolutions carry over, and batch normalisation cancels their biases.
-        weights = {key: array for key, array in weights.items() if key.endswith(".weight")}
+        weights = _without(weights, [key for key in weights if key.endswith(".bias")], source)
         wanted = r"trunk\.features"
     if "pos_embed" in weights and "patch_embed.proj.weight" in weights:
         patch = weights["patch_embed.proj.weight"].shape[-1]
@@ -81,6 +78,7 @@ def import_torchreid(path: str) -> tuple[Architecture, Variables]:
     """Read a checkpoint of torchreid's `resnet50` or `resnet50_fc512`."""
     weights = read_weights(path)
     fc512 = "fc.0.weight" in weights
+    weights = _without(weights, _classifier(weights, 512 if fc512 else 2048), path)
     architecture = Architecture(
         head="fc512" if fc512 else "plain",
         last_stride=1 if fc512 else 2,
@@ -91,6 +89,22 @@ def import_torchreid(path: str) -> tuple[Architecture, Variables]:
     model = Backbone(architecture)
     shapes = jax.eval_shape(lambda x: model.init(jax.random.key(0), x, method="embed"), images)
     return architecture, _assign(shapes, weights, path, bool)
+
+
+def _classifier(weights: StateDict, width: int) -> list[str]:
+    """Return the keys of the linear layers that turn a feature of this width into class scores.
+
+    Any other layer under `classifier` may be where the model's own feature is made.
+    """
+    layers = [match["layer"] for match in map(LAST_LAYER.fullmatch, weights) if match]
+    layers = [layer for layer in layers if weights[f"{layer}.weight"].shape[1:] == (width,)]
+    return [key for key in weights if key.rpartition(".")[0] in layers]
+
+
+def _without(weights: StateDict, keys: list[str], source: str) -> StateDict:
+    if keys:
+        note(left_out_note(f"weight(s) of {source} that no feature needs", keys))
+    return {key: array for key, array in weights.items() if key not in keys}
 
 
 def resize_positions(positions: np.ndarray, rows: int, columns: int) -> np.ndarray:
