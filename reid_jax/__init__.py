@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from reid_jax.data.images import from_bgr
     from reid_jax.errors import UserError
     from reid_jax.evaluation.score import score
     from reid_jax.features import Crops, FeatureSet
@@ -13,7 +14,17 @@ if TYPE_CHECKING:
     from reid_jax.retrieval.store import StoredGallery
 
 __version__ = "0.1.0"
-__all__ = ["Crops", "FeatureSet", "Gallery", "Run", "Search", "StoredGallery", "UserError", "score"]
+__all__ = [
+    "Crops",
+    "FeatureSet",
+    "Gallery",
+    "Run",
+    "Search",
+    "StoredGallery",
+    "UserError",
+    "from_bgr",
+    "score",
+]
 
 _MODULES = {
     "Crops": "features",
@@ -23,6 +34,7 @@ _MODULES = {
     "Search": "retrieval.search",
     "StoredGallery": "retrieval.store",
     "UserError": "errors",
+    "from_bgr": "data.images",
     "score": "evaluation.score",
 }
 

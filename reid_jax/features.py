@@ -10,12 +10,15 @@ from typing import Any, Self
 import numpy as np
 
 from reid_jax import files
-from reid_jax.errors import UserError, check_version, listed
+from reid_jax.errors import UserError, check_version, left_out_note, listed
+from reid_jax.labels import as_labels, as_text
+from reid_jax.times import as_seconds, check_unit
 
 FORMAT_VERSION = 1
 SPLITS = ("train", "query", "gallery")
 JUNK = "-1"
 UNKNOWN = ""
+MAGNITUDES = (1e-15, 1e15)  # Of the largest feature. Beyond them, float32 cannot hold squares.
 CHECKSUM_DIGITS = 16  # Of a SHA-256, in hexadecimal.
 
 Rows = np.ndarray | slice
@@ -83,6 +86,7 @@ class FeatureSet:
     name: str = "the features"  # For messages.
     model: str = ""  # The fingerprint of the model that made them, if reid-jax did.
     root: str = ""  # The folder that paths are relative to.
+    notes: tuple[str, ...] = ()  # What was left out in reading them.
 
     def __getitem__(self, split: str) -> Crops:
         if split not in self.splits:
@@ -134,18 +138,24 @@ class FeatureSet:
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Any], name: str = "the features") -> Self:
         """Check arrays that are named as in a feature file, and drop junk."""
-        check_version(name, int(arrays.get("format_version", 1)), FORMAT_VERSION)
+        check_version(name, arrays.get("format_version", 1), FORMAT_VERSION)
         if "gallery_features" not in arrays:
             raise UserError(
                 f"{name} has no `gallery_features` array. It holds: {listed(arrays) or 'nothing'}."
             )
         present = [split for split in SPLITS if f"{split}_features" in arrays]
-        splits = {split: _read_split(arrays, split, name) for split in present}
+        keys = [f"{s}_{field.name}" for s in present for field in dataclasses.fields(Crops)]
+        unused = [key for key in arrays if key not in (*keys, "format_version", "model", "root")]
+        splits, notes = {}, [left_out_note("unused array(s)", unused)] if unused else []
+        for split in present:
+            splits[split], junk = _without_junk(_read_split(arrays, split, name), split, name)
+            notes += [left_out_note(f"junk {split} row(s), of person -1", junk)] if junk else []
         widths = {f"`{split}_features`": crops.features.shape[1] for split, crops in splits.items()}
         if len(set(widths.values())) > 1:
             found = ", ".join(f"{key} is {width} wide" for key, width in widths.items())
             raise UserError(f"{name}: {found}. Embed every split with the same model.")
-        return cls(splits, name, str(arrays.get("model", "")), str(arrays.get("root", "")))
+        model, root = (str(arrays.get(key, "")) for key in ("model", "root"))
+        return cls(splits, name, model, root, tuple(notes))
 
     @classmethod
     def load(cls, path: files.PathLike) -> Self:
@@ -154,7 +164,7 @@ class FeatureSet:
         if not source.exists() or source.is_dir():
             raise UserError(f"{path} is not a file. Give a feature file (.npz or .mat).")
         with source.open("rb") as file:
-            read = _read_mat if source.suffix.lower() == ".mat" else _read_npz
+            read = _read_mat if source.suffix.lower() == ".mat" else read_npz
             return cls.from_arrays(read(file, str(path)), str(path))
 
     def save(self, path: files.PathLike) -> None:
@@ -169,7 +179,7 @@ class FeatureSet:
             )
 
 
-def _read_npz(file: Any, name: str) -> dict[str, np.ndarray]:
+def read_npz(file: Any, name: object) -> dict[str, np.ndarray]:
     arrays, key = {}, ""
     try:
         archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
@@ -180,7 +190,10 @@ def _read_npz(file: Any, name: str) -> dict[str, np.ndarray]:
             f"{name}: cannot read `{key}` ({error}). Store numbers or text, never Python objects."
         ) from error
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
-        raise UserError(f"{name} is not a whole .npz file. Write it with numpy.savez.") from error
+        raise UserError(
+            f"{name} is not a whole .npz file: it is cut off, damaged or of another kind. "
+            "Copy it again, or make it again."
+        ) from error
     return arrays
 
 
@@ -190,7 +203,7 @@ def _read_mat(file: Any, name: str) -> dict[str, np.ndarray]:
     try:
         content = scipy.io.loadmat(file)
     except Exception as error:  # SciPy raises many kinds for a damaged file.
-        raise UserError(f"{name} is not a readable MATLAB 5 file ({error}).") from error
+        raise UserError(f"{name} cannot be read ({error}). Save it again, with -v7.") from error
     names = {
         f"{split}_{theirs}": f"{split}_{ours}"
         for split in ("query", "gallery")
@@ -198,21 +211,34 @@ def _read_mat(file: Any, name: str) -> dict[str, np.ndarray]:
     }
     if missing := [key for key in names if key not in content]:
         raise UserError(f"{name} lacks {listed(missing)}.")
-    return {ours: content[theirs] for theirs, ours in names.items()}
+    arrays = {names.get(key, key): array for key, array in content.items() if key[:2] != "__"}
+    for key in names.values():
+        if arrays[key].dtype == object:  # A cell array holds an array of its own for each label.
+            arrays[key] = np.array([" ".join(map(str, cell.flat)) for cell in arrays[key].flat])
+    return arrays
 
 
 def _read_split(arrays: Mapping[str, Any], split: str, name: str) -> Crops:
     keys = {field.name: f"{split}_{field.name}" for field in dataclasses.fields(Crops)}
     columns = {column: arrays[key] for column, key in keys.items() if key in arrays}
     crops = _checked(columns, f"{name}: `{split}_")
+    if crops.time is not None and "format_version" not in arrays:  # reid-jax writes seconds.
+        try:
+            check_unit(crops.time)
+        except ValueError as error:
+            raise UserError(f"{name}: `{split}_time` cannot be read: {error}.") from error
+    return crops
+
+
+def _without_junk(crops: Crops, split: str, name: str) -> tuple[Crops, list[int]]:
     if crops.person is None or not (junk := crops.person == JUNK).any():
-        return crops
+        return crops, []
     if junk.all():
         raise UserError(
             f"{name}: `{split}_person` is -1 (junk) throughout. "
             "Leave it out if the crops are unlabelled."
         )
-    return crops[~junk]
+    return crops[~junk], np.flatnonzero(junk).tolist()
 
 
 def _checked(arrays: Mapping[str, Any], prefix: str) -> Crops:
@@ -224,36 +250,27 @@ def _checked(arrays: Mapping[str, Any], prefix: str) -> Crops:
         found = f"{features.dtype} of shape {features.shape}"
         raise fault("features", f"is {found}; it must be numbers of shape [crops, width].")
     features = features.astype(np.result_type(features.dtype, np.float32), copy=False)
-    if len(bad := np.flatnonzero(~np.isfinite(features).all(axis=1))):
+    largest = np.maximum(features.max(), -features.min())
+    if not np.isfinite(largest):
+        bad = np.flatnonzero(~np.isfinite(features).all(axis=1))
         raise fault("features", f"has NaN or infinity in rows {listed(bad)}. Check the extractor.")
+    if largest and not MAGNITUDES[0] < largest < MAGNITUDES[1]:
+        cause = f"reaches {largest:.0e}, where distances cannot be computed. Scale it to near 1."
+        raise fault("features", cause)
     if "camera" not in arrays:
         raise fault("camera", "is missing. Add each crop's camera.")
 
-    readers = {"time": _seconds, "held_out": _flag}
+    readers = {"time": as_seconds, "held_out": _flag, "path": as_text, "checksum": as_text}
     columns = {}
     for column in (name for name in arrays if name != "features"):
         values = np.asarray(arrays[column]).reshape(-1)
         if len(values) != len(features):
             raise fault(column, f"has {len(values)} entries for {len(features)} features.")
         try:
-            columns[column] = readers.get(column, _text)(values)
+            columns[column] = readers.get(column, as_labels)(values)
         except ValueError as error:
             raise fault(column, f"cannot be read: {error}.") from error
     return Crops(features, **columns)
-
-
-def _text(labels: np.ndarray) -> np.ndarray:
-    if labels.dtype.kind == "f":  # MATLAB and pandas store whole numbers as floats.
-        if not (np.isfinite(labels) & (labels == np.round(labels))).all():
-            raise ValueError("labels must be whole numbers or text")
-        labels = labels.astype(np.int64)
-    return np.strings.decode(labels) if labels.dtype.kind == "S" else labels.astype(str, copy=False)
-
-
-def _seconds(times: np.ndarray) -> np.ndarray:
-    if times.dtype.kind == "M":
-        return (times - np.datetime64(0, "s")) / np.timedelta64(1, "s")
-    return times.astype(np.float64)
 
 
 def _flag(flags: np.ndarray) -> np.ndarray:

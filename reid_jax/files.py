@@ -18,6 +18,7 @@ os.environ.setdefault("EPATH_USE_TF", "false")  # Reach gs:// through gcsfs, not
 
 Path: TypeAlias = epath.Path
 PathLike = str | os.PathLike
+LOCK = ".lock"
 
 
 def is_remote(path: PathLike) -> bool:
@@ -64,13 +65,27 @@ def read(path: PathLike, offset: int = 0, length: int = -1) -> bytes:
         ) from error
 
 
-def check_empty(folder: Path) -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise UserError(f"{folder} exists and is not an empty folder. Choose another --out.")
+@contextlib.contextmanager
+def locked(folder: Path, busy: str) -> Iterator[None]:
+    """Keep other processes out of a local folder. The lock ends with ours, however it dies."""
+    if is_remote(folder):
+        yield
+        return
+    import filelock
+
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = filelock.FileLock(folder / LOCK).acquire(blocking=False)
+    except filelock.Timeout:
+        raise UserError(busy) from None
+    with lock:
+        yield
 
 
 def check_not_input(output: PathLike | None, *inputs: PathLike) -> None:
-    if output and os.path.realpath(output) in map(os.path.realpath, inputs):
+    if output and os.path.realpath(absolute(output)) in map(
+        os.path.realpath, map(absolute, inputs)
+    ):
         raise UserError(
             f"{output} is also an input, and would be overwritten. Choose another name."
         )
@@ -91,7 +106,9 @@ def read_json(path: PathLike, version: int) -> dict[str, Any]:
         content = json.loads(absolute(path).read_bytes())
         check_version(path, content["format_version"], version)
     except (ValueError, KeyError, TypeError) as error:
-        raise UserError(f"{path} is damaged or was not written by reid-jax ({error}).") from error
+        raise UserError(
+            f"{path} is damaged or was not written by reid-jax ({error}). Restore or remove it."
+        ) from error
     return content
 
 

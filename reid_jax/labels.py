@@ -1,8 +1,43 @@
-"""People and cameras are any text. These helpers turn the text into numbers."""
+"""People and cameras are any text. Every format's labels are read here, and numbered."""
 
 import re
+import unicodedata
+from collections.abc import Sequence
 
 import numpy as np
+
+# pandas and MATLAB write whole numbers so. Three zeros could be a thousand.
+WHOLE_AS_FLOAT = re.compile(r"(-?(?:0|[1-9][0-9]*))[.,]00?")
+
+
+def label(text: str) -> str:
+    """Return a label's one spelling: no padding, `1` for `1.0`, and accents in one Unicode form."""
+    text = unicodedata.normalize("NFC", text.strip())
+    return whole[1] if (whole := WHOLE_AS_FLOAT.fullmatch(text)) else text
+
+
+def as_labels(values: np.ndarray) -> np.ndarray:
+    """Return an array of whole numbers or text as labels."""
+    if values.dtype.kind == "f":
+        if not (np.isfinite(values) & (values == np.round(values))).all():
+            raise ValueError("labels must be whole numbers or text")
+        values = values.astype(np.int64)
+    if values.dtype.kind in "iu":
+        return values.astype(str)
+    texts = as_text(values)
+    if all(label(text) == text for text in set(texts.tolist())):
+        return texts
+    return np.array([label(text) for text in texts.tolist()])
+
+
+def as_text(values: np.ndarray) -> np.ndarray:
+    return np.strings.decode(values) if values.dtype.kind == "S" else values.astype(str, copy=False)
+
+
+def numbered(labels: Sequence[str]) -> list[str]:
+    """For labels that are numbers, as in file names: spell `7` and `007` alike, the longer way."""
+    spellings = {int(text): text for text in sorted(set(labels), key=len)} | {-1: "-1"}
+    return [spellings[int(text)] for text in labels]
 
 
 def natural_order(*labels: np.ndarray) -> np.ndarray:

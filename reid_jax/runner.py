@@ -1,7 +1,6 @@
 """Runs one config: the experiment, then its table, results, report and manifest."""
 
 import contextlib
-import dataclasses
 import json
 from collections.abc import Callable, Collection
 from typing import Any
@@ -9,9 +8,10 @@ from typing import Any
 from reid_jax import devices, files
 from reid_jax.errors import check_choice
 from reid_jax.evaluation.results_file import results_content
-from reid_jax.experiments import operator_loop, protocols
+from reid_jax.experiments import operator_loop, protocols, provenance
 from reid_jax.experiments.config import Config
 from reid_jax.experiments.earlier import earlier_configs
+from reid_jax.experiments.idle_flags import refuse_idle_flags
 from reid_jax.experiments.outcome import Outcome
 from reid_jax.experiments.pipeline import NotTrained, Pipeline
 from reid_jax.papers.sequential_fusion import published, studies
@@ -67,6 +67,7 @@ def _measure(
     measure = EXPERIMENTS[config.experiment]
     try:
         pipeline = Pipeline(config, workdir, eval_only)
+        refuse_idle_flags(pipeline, flagged)
         return pipeline, measure(pipeline)
     except NotTrained:
         for earlier, changes in earlier_configs(config, workdir, flagged):
@@ -81,11 +82,12 @@ def _measure(
 
 def _publish(outcome: Outcome, pipeline: Pipeline, name: str) -> None:
     config, record = pipeline.config, pipeline.record
-    data = config.data.features or f"{pipeline.dataset.layout} at {pipeline.dataset.folder.root}"
+    data = config.data.features or pipeline.dataset.title
     if not (config.data.features or config.data.root):
         data = "generated pedestrians"
     meta: dict[str, Any] = {
-        "config": dataclasses.asdict(config),
+        "config": provenance.effective_config(pipeline),
+        "models": provenance.models(pipeline),
         "data": data,
         "notes": record.notes,
         "skipped_queries": outcome.skipped_queries,
@@ -98,7 +100,7 @@ def _publish(outcome: Outcome, pipeline: Pipeline, name: str) -> None:
     out = pipeline.workdir / name
     Manifest(record.stages, results).save(pipeline.workdir, name)
     files.write_json(out / "results.json", results)
-    title = f"{name}: {config.recipe or config.model or 'demo'}"
+    title = f"{name}: {config.model or config.recipe or 'demo'}"
     settings = json.dumps(results["meta"], indent=2, ensure_ascii=False)
     files.write(out / "report.html", page.render(title, notes, outcome.sections, settings))
     note(f"Wrote {out / 'results.json'} and {out / 'report.html'}")

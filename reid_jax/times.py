@@ -1,12 +1,16 @@
 """Times are seconds. A date counts from 1970 in UTC, and one with no zone is read as UTC."""
 
 import datetime
+import decimal
 import math
 import re
+
+import numpy as np
 
 from reid_jax.errors import UserError
 
 DATES = (1e8, 1e11)  # Seconds in this range are shown as dates, from 1973 on.
+SERIALS = (36_526, 55_153)  # A spreadsheet's numbers for the days of 2000 to 2050.
 
 
 def typed(time: str | float | datetime.datetime, what: str) -> float:
@@ -27,6 +31,38 @@ def shown(seconds: float | None) -> str:
     return f"{seconds:.6f}".rstrip("0").rstrip(".")
 
 
+def as_seconds(times: np.ndarray) -> np.ndarray:
+    """Return an array of numbers, dates or text as seconds, with NaN where a time is unknown."""
+    if times.dtype.kind in "Mm":
+        since = times - np.datetime64(0, "s") if times.dtype.kind == "M" else times
+        return since / np.timedelta64(1, "s")
+    if times.dtype.kind in "iuf":
+        if np.isinf(times).any():
+            raise ValueError("a time is infinite; use NaN where it is unknown")
+        return times.astype(np.float64)
+    clock, texts = Clock(), np.strings.strip(times.astype(str)).tolist()
+    return np.array([math.nan if t in ("", "nan", "None") else clock.seconds(t) for t in texts])
+
+
+def check_unit(times: np.ndarray) -> None:
+    """Refuse a whole column of a user's times, if they seem not to be seconds."""
+    times = times[np.isfinite(times)]
+    if not len(times):
+        return
+    if times.max() >= DATES[1]:
+        raise ValueError(
+            f"the time {times.max():.0f} is too large for seconds; "
+            "divide milliseconds by 1000, or write dates like 2024-01-31 14:05:00"
+        )
+    # Seconds since midnight lie in the same range, but spread wider and have fewer decimals.
+    spread = 1000 if (np.abs(times - times.round(3)) > 1e-7).any() else 10
+    if SERIALS[0] <= times.min() <= times.max() < min(SERIALS[1], times.min() + spread):
+        raise ValueError(
+            f"times such as {times[0]} look like a spreadsheet's date serials, which count days; "
+            "format them like 2024-01-31 14:05:00, or if they are seconds count them from 0"
+        )
+
+
 class Clock:
     """Reads a column of times, which must all be of one kind to be comparable."""
 
@@ -42,10 +78,19 @@ class Clock:
             kind, seconds = _date(text)
         if not math.isfinite(seconds):
             raise ValueError(f"the time is {text!r}; leave the cell empty if it is unknown")
+        if kind == "seconds" and seconds > DATES[0] and _is_rounded(text):
+            raise ValueError(
+                f"the time {text!r} has lost its last digits, as in a spreadsheet's narrow column; "
+                "export it again in full"
+            )
         if self.kind not in ("", kind):
             raise ValueError(f"the time {text!r} is {kind}, after rows with {self.kind}; use one")
         self.kind = kind
         return seconds
+
+
+def _is_rounded(number: str) -> bool:
+    return int(decimal.Decimal(number.replace(",", ".")).as_tuple().exponent) > 2
 
 
 def _date(text: str) -> tuple[str, float]:

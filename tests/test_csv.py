@@ -1,7 +1,16 @@
+import csv
+import datetime
+import io
+import tempfile
+from pathlib import Path
+
 import numpy as np
 import pytest
+import scipy.io
+from hypothesis import given
+from hypothesis import strategies as st
 
-from reid_jax import UserError
+from reid_jax import FeatureSet, UserError
 from reid_jax.data.layouts import load_dataset, table
 
 CLEAN = """path,person,camera,split,time
@@ -58,6 +67,10 @@ def test_a_spreadsheets_file_equals_the_clean_one(tmp_path, saved):
         ("guest_a", "guest,a", "line 2: more cells than columns"),
         ("1.5", "01/02/2024", "line 2: the time '01/02/2024'"),
         ("1.5", '"1,500"', "ambiguous"),
+        ("40", "1.70671E+12", "line 5: .* lost its last digits"),
+        ("40", "1.70671E+09", "line 5: .* lost its last digits"),
+        ("40", "1706710000123", "too large for seconds"),
+        ("guest_a", "1.23457E+11", "line 2: the person .* lost digits"),
         ("40", "2024-01-02T10:00", "line 5: .* after rows with seconds"),
         ("guest_a", "7", r"both training and test \(7\)"),
         ("hall/3.jpg", "hall/../door/2.jpg", "lines 3 and 4"),
@@ -119,3 +132,72 @@ def test_a_crop_with_no_person_is_gallery_whatever_its_split(tmp_path):
     dataset = load(tmp_path, CLEAN + "x.jpg,,door,train\ny.jpg,,door,\n")
     assert dataset.records.split[-2:].tolist() == ["gallery"] * 2
     assert any("2 crop(s) have no person" in n and "1 are listed" in n for n in dataset.notes)
+
+
+def with_times(tmp_path, *times):
+    rows = "".join(f"{row}.jpg,door,{time}\n" for row, time in enumerate(times))
+    return load(tmp_path, "path,camera,time\n" + rows).records.time.tolist()
+
+
+@pytest.mark.parametrize("days", [(45322.58681, 45360.1), (45322.5, 45322.75), (45322, 45323)])
+def test_a_spreadsheets_date_serials_are_not_read_as_seconds(tmp_path, days):
+    with pytest.raises(UserError, match="date serials"):
+        with_times(tmp_path, *days)
+
+
+@pytest.mark.parametrize(
+    "seconds", [(45322.04, 45380.52), (1706710000.25, 1706710000), ("1e+05", "1.706710001e+09")]
+)
+def test_seconds_that_only_resemble_a_spreadsheets_are_read(tmp_path, seconds):
+    assert with_times(tmp_path, *seconds) == list(map(float, seconds))
+
+
+def test_whole_numbers_that_pandas_wrote_as_floats_are_one_label(tmp_path):
+    text = "path,person,camera,split\na,1.0,2.0,query\nb,1,2,gallery\nc,-1.0,2,gallery\n"
+    records = load(tmp_path, text + "d,1.000,2.5,gallery\n").records
+    assert records.person.tolist() == ["1", "1", "1.000"]
+    assert records.camera.tolist() == ["2", "2", "2.5"]
+
+
+LABELS = st.sampled_from(["1", "12", "007", "7", "Zoë", "a b", 'x;y,"z"', "NA"])
+MOMENTS = st.datetimes(datetime.datetime(2001, 1, 1), datetime.datetime(2030, 1, 1))
+
+
+@given(st.lists(st.tuples(LABELS, LABELS, MOMENTS), min_size=1, max_size=8))
+def test_a_table_gives_the_same_records_in_every_format(rows):
+    person, camera, moments = zip(*rows)
+    seconds = [moment.replace(tzinfo=datetime.UTC).timestamp() for moment in moments]
+    features = np.ones((len(rows), 2))
+    spellings = (
+        list,
+        lambda labels: [f" {text}  " for text in labels],
+        lambda labels: [f"{text}.0" if text in ("1", "12") else text for text in labels],
+    )
+    with tempfile.TemporaryDirectory() as name:
+        folder, read = Path(name), []
+        for spelled, times, delimiter, suffix in zip(
+            spellings, (seconds, moments, map(datetime.datetime.isoformat, moments)), ",;\t", "cct"
+        ):
+            times, text = list(times), io.StringIO()
+            cells = zip(range(len(rows)), spelled(person), spelled(camera), times)
+            header = ("path", "person", "camera", "time")
+            csv.writer(text, delimiter=delimiter).writerows([header, *cells])
+            (folder / f"t.{suffix}sv").write_text(text.getvalue(), "utf-8")
+            read.append(load_dataset(folder / f"t.{suffix}sv").records)
+            np.savez(
+                folder / "t.npz",
+                gallery_features=features,
+                gallery_person=spelled(person),
+                gallery_camera=np.strings.encode(spelled(camera)),
+                gallery_time=np.array(times, "M8[us]") if times == list(moments) else times,
+            )
+            read.append(FeatureSet.load(folder / "t.npz")["gallery"])
+        for kind in (str, object):  # A matrix of padded characters, and a cell array.
+            columns = {"label": np.array(person, kind), "cam": np.array(camera, kind)}
+            columns |= {"f": features, "time": seconds}
+            mat = {f"{s}_{key}": a for s in ("query", "gallery") for key, a in columns.items()}
+            scipy.io.savemat(folder / "t.mat", mat)
+            read.append(FeatureSet.load(folder / "t.mat")["gallery"])
+    for each in read:
+        assert (tuple(each.person), tuple(each.camera)) == (person, camera)
+        np.testing.assert_allclose(each.time, seconds, rtol=0, atol=1e-5)

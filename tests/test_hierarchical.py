@@ -6,6 +6,7 @@ from PIL import Image
 
 from reid_jax.data import pedestrians
 from reid_jax.data.layouts import load_dataset
+from reid_jax.papers.siamese_cascade import published
 from reid_jax.papers.siamese_cascade.shortlist import Shortlist, elbow_curve, knee
 from reid_jax.papers.siamese_cascade.subjects import colour_histograms
 
@@ -53,9 +54,10 @@ def test_the_cascade_is_bounded_by_its_shortlist_and_equals_the_box_without_one(
     assert {row["method"] for row in cascades} == {"colour_cascade", "feature_cascade"}
     for row in cascades:
         assert row["cmc"][-1] == pytest.approx(row["shortlist_recall"])
-        assert (row["cmc"] == alone["cmc"]) == (row["searched"] == 100) or row[
-            "shortlist_recall"
-        ] == 100
+        if row["searched"] == 100:
+            assert row["cmc"] == alone["cmc"]
+    assert min(row["shortlist_recall"] for row in cascades) < 100  # Or nothing was bounded.
+    assert {row["searched"] for row in cascades} == {2, 100}
     assert {row["shortlist_recall"] for row in rows if row.get("share") == 100} == {100}
 
 
@@ -64,11 +66,22 @@ def test_more_training_data_may_not_repeat_the_test(people, tmp_path):
     assert "repeats images" in refusal("run", "hierarchical", *BOX, *flags, "--workdir", tmp_path)
 
 
+def test_a_finished_box_is_not_tested_on_its_own_training_images(trained, people, tmp_path):
+    flags = [f"--config.model={trained}", f"--config.data.root={people}", "--config.data.resplit"]
+    flags += ["--config.cascade.backbone=", "--workdir", tmp_path]
+    assert "of these test images" in refusal("run", "hierarchical", *flags)
+
+
 def test_the_grid_validates_on_training_people(trained, monkeypatch):
     monkeypatch.setattr("reid_jax.papers.siamese_cascade.box.GRID", [(0.002, 0.01)])
     monkeypatch.setattr("reid_jax.papers.siamese_cascade.box.GRID_SPLITS", 2)
-    flags = [f"--config.data.root={trained}/pedestrians-45", "--config.cascade.backbone="]
-    flags += ["--config.siamese.steps=5", "--config.cascade.grid", "--workdir", trained / "grid"]
+    flags = [
+        "--config.cascade.backbone=",
+        "--config.siamese.steps=5",
+        "--config.cascade.grid",
+        "--workdir",
+        trained / "grid",
+    ]
     cli("run", "hierarchical:demo", *BOX, *flags)
     results = results_of(trained / "grid", "hierarchical")
     assert results["meta"]["steps_trained"] == 3 * 5 and results["rows"][-1]["l2"] == 0.01
@@ -149,3 +162,28 @@ def test_an_empty_or_broken_video_is_named(tmp_path):
     ):
         error = refusal("extract", tmp_path / name, "--out", tmp_path / "out")
         assert name in error and message in error
+
+
+def test_a_clip_that_gives_nothing_is_named_and_the_rest_is_kept(tmp_path, capsys):
+    look = pedestrians.random_look(np.random.default_rng(3))
+    film(tmp_path / "door/a.avi", [look, look], "right")
+    film(tmp_path / "door/b.avi", [], "right")
+    (tmp_path / "door/c.mp4").write_bytes(b"not video")
+    (tmp_path / "door/notes.txt").touch()
+    cli("extract", tmp_path / "door", "--out", tmp_path / "out")
+    assert set(load_dataset(tmp_path / "out").records.track) == {"a.avi"}
+    said = capsys.readouterr().out.replace(f"{tmp_path}/door/", "")
+    for part in (
+        "Took 1 of 3 video(s)",
+        "Left out 1 of the 2 tracks in a.avi",
+        "No walker was found in b.avi",
+        "c.mp4 cannot be decoded",
+        "notes.txt",
+    ):
+        assert part in said
+
+
+def test_published_figures_stand_only_beside_their_data_set():
+    assert not published.beside_published("", {"rank1": 50}, [])
+    (table,) = published.beside_published("CUHK03-NP (detected)", {"rank1": 50}, [])
+    assert "74.6" in str(table)

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from conftest import QUICK, cli, feature_arrays, python, refusal, results_of, rows_by_key
 
-from reid_jax import FeatureSet, Run, score
+from reid_jax import FeatureSet, Run, files, score
+from reid_jax.data import pedestrians
 from reid_jax.matching.methods import COMPARED
 
 FEATURES = ["--config.fusion.steps=20", "--config.fusion.width=16", "--config.fusion.batch_size=8"]
@@ -69,8 +70,13 @@ def test_changed_settings_or_pixels_never_reuse_a_backbone(workdir):
     assert "stages/backbone-" in refusal(*flags)
 
 
-def test_a_finished_run_is_evaluated_on_other_data(run, people, tmp_path):
-    flags = [f"--config.model={run}", f"--config.data.root={people}", "--config.data.resplit"]
+def test_a_finished_run_is_evaluated_on_other_data(run, tmp_path):
+    pedestrians.generate(files.absolute(tmp_path / "other"), 12, seed=1)
+    flags = [
+        f"--config.model={run}",
+        f"--config.data.root={tmp_path}/other",
+        "--config.data.resplit",
+    ]
     more = ["--config.eval.splits=2", "--config.eval.methods=single", "--config.eval.single_shot"]
     cli("run", "cmc", *flags, *more, "--workdir", tmp_path)
     (row,) = results_of(tmp_path, "cmc")["rows"]
@@ -162,6 +168,10 @@ def test_names_stay_text_in_the_report(tmp_path):
         (["fsp", "--config.eval.rerank", "maybe"], "true or false"),
         (["fsp", "--config.operator.pages=2"], "no setting operator.pages"),
         (["fsp", "--config.model=nowhere"], "no finished run"),
+        (["cmc:features", "--config.data.features=x", "--config.backbone.steps=9"], "no effect"),
+        (["cmc:demo", "--config.data.root=x", "--config.data.generated_people=9"], "no effect"),
+        (["cmc", "--config.data.validation_seed=1"], "no effect"),
+        (["cmc", "--config.data.test_people=9"], "no effect, as the data has its own split"),
     ],
 )
 def test_a_mistaken_command_is_explained(flags, message, tmp_path):
@@ -221,7 +231,7 @@ def test_a_cut_off_test_image_is_named_first_or_skipped_on_request(workdir):
     assert f"{image} is damaged" in refusal(*flags, "--config.seed=1")
     assert stages(workdir).count("backbone") == 1
     cli(*flags, "--config.data.skip_bad_images", "--eval_only")
-    assert "Skipped 1 bad images." in results_of(workdir, "cmc")["meta"]["notes"]
+    assert "Left out 1 bad image(s): " in results_of(workdir, "cmc")["meta"]["notes"][1]
 
 
 def test_a_nan_loss_names_its_step_and_keeps_the_last_checkpoint(
@@ -262,3 +272,49 @@ def test_held_out_people_are_marked_whole(run):
     train = FeatureSet.load(Run.load(run).stages["features"])["train"]
     kept, seen = set(train.person[train.held_out]), set(train.person[~train.held_out])
     assert (len(kept), len(seen)) == (12, 18) and kept.isdisjoint(seen)
+
+
+@pytest.fixture(scope="module")
+def exported(run, tmp_path_factory):
+    out = tmp_path_factory.mktemp("exported")
+    cli("export", run, "--out", out)
+    return out
+
+
+@pytest.mark.parametrize("kind", ["run", "exported"])
+def test_results_describe_the_model_that_made_them(kind, request, run, people, tmp_path):
+    flags = ["run", "cmc", f"--config.model={request.getfixturevalue(kind)}"]
+    flags += [f"--config.data.root={people}", "--workdir", tmp_path]
+    for idle in (
+        "backbone.steps=20",
+        "fusion.width=8",
+        "data.held_out=0.5",
+        "train.save_seconds=1",
+    ):
+        assert "would have no effect" in refusal(*flags, f"--config.{idle}")
+    cli(*flags, "--config.backbone.steps=60")
+    meta, trained = results_of(tmp_path, "cmc")["meta"], results_of(run)["meta"]
+    assert meta["config"]["backbone"]["steps"] == 60 and "held_out" not in meta["config"]["data"]
+    assert meta["config"]["fusion"].get("width") == (32 if kind == "run" else None)
+    model, own = meta["models"]["backbone"], trained["models"]["backbone"]
+    assert model["fingerprint"] == own["fingerprint"] == Run.load(run).features().model
+    assert model["trained_with"] == own["trained_with"] and own["trained_with"]["seed"] == 0
+    assert "of these test images" in refusal(*flags, "--config.data.resplit")
+
+
+def test_a_cut_off_stage_file_is_named_with_its_mend(workdir):
+    (path,) = workdir.glob("stages/features-*/features.npz")
+    path.write_bytes(path.read_bytes()[:5000])
+    flags = ["run", "cmc", *QUICK, "--workdir", workdir, "--eval_only"]
+    message = refusal(*flags)
+    assert "cut off" in message and f"Remove {path.parent}" in message
+    shutil.rmtree(path.parent)
+    cli(*flags)
+
+
+def test_a_test_image_that_copies_a_training_image_is_said_in_the_results(workdir):
+    features, root = Run.load(workdir).features(), workdir / "pedestrians-45"
+    copy = features["gallery"].path[0]
+    shutil.copy(root / features.training(held_out=False).path[0], root / copy)
+    cli("run", "cmc", *QUICK, "--workdir", workdir, "--eval_only")
+    assert re.match(f"1 test .* copies .*{copy}", results_of(workdir, "cmc")["meta"]["notes"][-1])

@@ -62,6 +62,11 @@ def with_nan(features):
         ("query_person", None, "no `query_person`"),
         ("query_features", None, "no `query_features`"),
         ("format_version", lambda _: 2, "format version 2"),
+        ("format_version", lambda _: "new", "must be a number"),
+        ("query_features", lambda a: a * 1e20, "e+20, where distances cannot be computed"),
+        ("query_features", lambda a: a * 1e-25, "e-25, where distances cannot be computed"),
+        ("query_time", lambda a: 1.7e12 + a, "too large for seconds"),
+        ("query_time", lambda a: 45322 + a / 86400, "date serials"),
     ],
 )
 def test_a_faulty_array_is_named(tmp_path, key, change, message):
@@ -112,3 +117,12 @@ def test_unlabelled_crops_are_ranked_but_never_sought_or_learned_from():
     train = np.where(arrays["train_person"] == 0, "", arrays["train_person"].astype(str))
     seen = FeatureSet.from_arrays(arrays | {"train_person": train}).training(held_out=False)
     assert len(seen) == (train != "").sum() < len(train)
+
+
+def test_a_feature_file_accounts_for_junk_and_for_arrays_that_it_does_not_use():
+    arrays = feature_arrays() | {"format_version": "1.0", "gallery_times": [0]}
+    arrays["gallery_person"][[2, 5]] = -1
+    assert FeatureSet.from_arrays(arrays).notes == (
+        "Left out 1 unused array(s): gallery_times.",
+        "Left out 2 junk gallery row(s), of person -1: 2, 5.",
+    )

@@ -13,6 +13,7 @@ def execute(args: argparse.Namespace) -> None:
     from reid_jax import files
     from reid_jax.papers.siamese_cascade.extract import extract
 
-    records = extract(args.videos, files.absolute(args.out))
+    records, notes = extract(args.videos, files.absolute(args.out))
     walkers = len(set(zip(records.camera, records.track)))
-    print(f"Wrote {len(records):,} silhouettes in {walkers:,} tracks to {args.out}")
+    wrote = f"Wrote {len(records):,} silhouettes in {walkers:,} tracks to {args.out}"
+    print(*notes, wrote, sep="\n")

@@ -27,13 +27,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> None:
-    from reid_jax import files
+    from reid_jax import files, outputs
     from reid_jax.evaluation.score import score
     from reid_jax.report.protocol_sections import protocol_sections, run_notes
     from reid_jax.report.sections import as_text
 
     options = {key: value for key, value in vars(args).items() if key != "json"}
-    files.check_not_input(args.json, args.features)
+    outputs.check(args.json, outputs.RESULTS, args.features)
     results = score(**options)
     if args.json:
         files.write_json(args.json, results)

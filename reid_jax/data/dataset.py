@@ -14,7 +14,7 @@ from PIL import Image
 from reid_jax import files
 from reid_jax.data import images
 from reid_jax.data.records import Records, split_by_person
-from reid_jax.errors import UserError
+from reid_jax.errors import UserError, left_out_note
 from reid_jax.features import UNKNOWN, Rows
 
 THREADS = min(os.cpu_count() or 1, 8)
@@ -35,6 +35,9 @@ class Folder:
     def open(self, path: str) -> Image.Image:
         return images.decode(self.read(path), os.path.join(self.root, path))
 
+    def open_mask(self, path: str) -> Image.Image:
+        return images.decode_mask(self.read(path), os.path.join(self.root, path))
+
     def fault(self, path: str) -> str:
         """Return what is wrong with an image, if anything."""
         try:
@@ -49,8 +52,11 @@ class Dataset:
     layout: str
     folder: Folder
     records: Records
-    notes: tuple[str, ...] = ()
-    distractors: tuple[str, ...] = ()  # Names that stand for many strangers, not one person.
+    distractors: tuple[str, ...] = ()  # Names for many strangers, unless someone seeks them.
+    sources: tuple[str, ...] = ()  # The files that the records were read from, such as a CSV.
+    benchmark: str = ""  # The published data set that this is the whole of, if any.
+    left_out: tuple[tuple[str, Sequence[str]], ...] = ()  # Each reason, and its paths.
+    remarks: tuple[str, ...] = ()
     seeded_split: bool = False  # The split was drawn, and did not come with the data.
 
     def __len__(self) -> int:
@@ -59,30 +65,59 @@ class Dataset:
     def __getitem__(self, rows: Rows) -> Self:
         return dataclasses.replace(self, records=self.records[rows])
 
+    @property
+    def title(self) -> str:
+        return f"{self.benchmark or self.layout} at {self.folder.root}"
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What was taken, what was left out and why, and whatever else the user should know."""
+        masks = np.count_nonzero(self.records.mask)
+        taken = f"Took {len(self):,} image(s)" + f" and {masks:,} mask(s)" * bool(masks)
+        rest = sum(len(paths) for _, paths in self.left_out)
+        reasons = (left_out_note(reason, paths) for reason, paths in self.left_out)
+        return (
+            f"{taken}, and left out {f'{rest:,}' if rest else 'nothing'}.",
+            *reasons,
+            *self.remarks,
+        )
+
     def split(self, name: str) -> Self:
         return self[self.records.split == name]
 
     def identified(self) -> np.ndarray:
         """Mark the crops of a known person. The others are ranked, but never sought."""
-        return ~np.isin(self.records.person, (UNKNOWN, *self.distractors))
+        return (self.records.person != UNKNOWN) & ~self._is_distractor()
 
     def as_gallery(self) -> Self:
         records = dataclasses.replace(self.records, split=np.full(len(self), "gallery"))
         return dataclasses.replace(self, records=records)
 
     def noting(self, message: str) -> Self:
-        return dataclasses.replace(self, notes=(*self.notes, message))
+        return dataclasses.replace(self, remarks=(*self.remarks, message))
+
+    def leaving_out(self, reason: str, paths: Sequence[str]) -> Self:
+        """Account for files that never became records."""
+        left_out = (*self.left_out, (reason, paths)) if paths else self.left_out
+        return dataclasses.replace(self, left_out=left_out)
+
+    def without(self, rows: np.ndarray, reason: str) -> Self:
+        """Drop the marked rows, and account for their files."""
+        dropped = self.records[rows]
+        masks = [mask for mask in dropped.mask.tolist() if mask]
+        rest = self[~rows].leaving_out(reason, dropped.path.tolist())
+        return rest.leaving_out("mask(s) of those", masks)
 
     def split_anew(self, seed: int, test_people: int = 0) -> Self:
         """Return the data with a random split by person, in place of any that it had."""
-        records = self.records[~np.isin(self.records.person, self.distractors)]
-        train = records.split == "train"
-        if np.isin(records.person[train], records.person[~train]).any():  # As MSMT17 numbers them.
-            person = np.where(train, "train_", "test_") + records.person
+        kept = self.without(self._is_distractor(), "distractor(s), who are no one person")
+        records = kept.records
+        if records.people_on_both_sides():  # As MSMT17 numbers them.
+            person = np.where(records.split == "train", "train_", "test_") + records.person
             person[records.person == UNKNOWN] = UNKNOWN
             records = dataclasses.replace(records, person=person)
         records = split_by_person(records, seed, test_people)
-        split = dataclasses.replace(self, records=records, seeded_split=True)
+        split = dataclasses.replace(kept, records=records, distractors=(), seeded_split=True)
         return split.noting(f"Split by person with seed {seed}.")
 
     def rooted(self) -> Records:
@@ -142,8 +177,13 @@ class Dataset:
             )
         if not bad:
             return self
-        good = self[np.array([not fault for fault in faults])]
-        return good.noting(f"Skipped {len(bad):,} bad images.")
+        return self.without(np.array(list(map(bool, faults))), "bad image(s)")
+
+    def _is_distractor(self) -> np.ndarray:
+        records = self.records
+        sought = records.person[records.split == "query"]
+        names = [name for name in self.distractors if name not in sought]
+        return np.isin(records.person, names) & (records.split == "gallery")
 
 
 def _in_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:

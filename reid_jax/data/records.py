@@ -51,6 +51,11 @@ class Records:
     def rows(self) -> list[Record]:
         return list(map(Record, *(column.tolist() for column in vars(self).values())))
 
+    def people_on_both_sides(self) -> list[str]:
+        """Return the names that occur both in training and in the test."""
+        train = self.split == "train"
+        return sorted(set(self.person[train].tolist()) & set(self.person[~train].tolist()))
+
     def crops(self, features: np.ndarray | None = None) -> Crops:
         """Attach features. Without them, the labels still show which protocols apply."""
         return Crops(

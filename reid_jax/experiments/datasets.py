@@ -47,7 +47,10 @@ def open_dataset(data: DataSettings, workdir: files.Path) -> Dataset:
     if data.resplit and not dataset.seeded_split:
         dataset = dataset.split_anew(data.split_seed, data.test_people)
     if data.validation:
-        dataset = dataset.split("train").split_anew(data.validation_seed, data.validation)
+        test = dataset.records.split != "train"
+        dataset = dataset.without(test, "test image(s)").split_anew(
+            data.validation_seed, data.validation
+        )
         dataset = dataset.noting(f"Scoring {data.validation} of the training people, not the test.")
     if data.skip_bad_images:
         dataset = dataset.checked(skip_bad_images=True)
@@ -70,10 +73,16 @@ def _generate(data: DataSettings, workdir: files.Path) -> files.Path:
 
 def _refuse_copied_images(dataset: Dataset) -> None:
     """Folder layouts may number training and test people alike, but not share their files too."""
-    names: dict[bool, set[tuple[str, str]]] = {False: set(), True: set()}
-    for row in dataset.records.rows():
-        names[row.split == "train"].add((row.person, os.path.basename(row.path)))
-    if both := sorted(name for _, name in names[False] & names[True]):
+    rows, folder = dataset.records.rows(), dataset.folder
+    train = {(r.person, os.path.basename(r.path)): r.path for r in rows if r.split == "train"}
+    both = sorted(
+        os.path.basename(row.path)
+        for row in rows
+        if row.split != "train"
+        and (namesake := train.get((row.person, os.path.basename(row.path))))
+        and folder.checksum(namesake) == folder.checksum(row.path)
+    )
+    if both:
         raise UserError(
             f"{dataset.folder.root} has {listed(both)} in both training and test, which would "
             "inflate the scores. Keep each person on one side."

@@ -22,8 +22,8 @@ def earlier_configs(
 
     What the user chose, by a flag or in their own config file, stays as it is.
     """
-    now, defaults = _flat(dataclasses.asdict(config)), _flat(dataclasses.asdict(Config()))
-    recipe = _flat(dataclasses.asdict(recipe_config(config.experiment, config.recipe)))
+    now, defaults = dotted(dataclasses.asdict(config)), dotted(dataclasses.asdict(Config()))
+    recipe = dotted(dataclasses.asdict(recipe_config(config.experiment, config.recipe)))
     inherited = [
         name
         for name in now
@@ -31,14 +31,14 @@ def earlier_configs(
     ]
     tried: list[dict[str, Any]] = [{}]
     for manifest in Manifest.newest_first(workdir):
-        then = defaults | _flat(manifest.results["meta"]["config"])
+        then = defaults | dotted(manifest.results["meta"]["config"])
         changes = {name: then[name] for name in inherited if then[name] != now[name]}
         if (then["recipe"] or "demo") == (config.recipe or "demo") and changes not in tried:
             tried.append(changes)
             yield build(Config, traverse_util.unflatten_dict(now | changes, sep=".")), changes
 
 
-def _flat(values: dict[str, Any]) -> dict[str, Any]:
+def dotted(values: dict[str, Any]) -> dict[str, Any]:
     """Return the values by dotted name, with JSON's lists as the tuples that they were."""
     flat = traverse_util.flatten_dict(values, sep=".")
     return {

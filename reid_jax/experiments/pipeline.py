@@ -10,7 +10,7 @@ from reid_jax import devices, files
 from reid_jax.data.dataset import Dataset
 from reid_jax.data.feeds import Source
 from reid_jax.data.records import held_out_rows
-from reid_jax.errors import UserError
+from reid_jax.errors import UserError, listed
 from reid_jax.evaluation.coverage import CameraCoverage
 from reid_jax.evaluation.protocols import PROTOCOLS, Trials
 from reid_jax.experiments.config import Config
@@ -25,6 +25,17 @@ from reid_jax.training.fit import fit
 from reid_jax.training.trainer import Task, Variables
 from reid_jax.workdir.keys import keyed
 from reid_jax.workdir.stages import Stage
+
+UNKNOWN_TRAINING = (
+    "{} does not say what it trained on. If on these test people, it scores too high."
+)
+
+
+def trained_on_test(model: Run, images: np.ndarray) -> UserError:
+    return UserError(
+        f"{model.name} trained on {len(images):,} of these test images ({listed(images, 3)}), "
+        "which would inflate the scores. Use the split that it trained with, or other data."
+    )
 
 
 class NotTrained(UserError):
@@ -81,10 +92,6 @@ class Pipeline:
         dataset = open_dataset(self.config.data, self.workdir)
         for message in dataset.notes:
             self.record.note(message)
-        if self.model and dataset.seeded_split:
-            self.record.note(
-                "If the model trained on any of this split's test people, it scores too high."
-            )
         return dataset
 
     @functools.cached_property
@@ -101,6 +108,9 @@ class Pipeline:
         features = FeatureSet.load(data.features)
         if self.model:
             self.model.check_made(features)
+            self._refuse_trained_on(self.model, features)
+        for message in features.notes:
+            self.record.note(message)
         return self._as_evaluated(features.normalized() if data.normalize else features)
 
     def trials(self, protocol: str) -> Trials:
@@ -131,7 +141,14 @@ class Pipeline:
             stage.finish(lambda folder: marked.save(folder / FEATURE_FILE))
         self.record.stages["features"] = stage.folder / FEATURE_FILE
         self.record.stages["images"] = files.absolute(self.dataset.folder.root)
-        features = FeatureSet.load(stage.folder / FEATURE_FILE)
+        try:
+            features = FeatureSet.load(stage.folder / FEATURE_FILE)
+        except UserError as error:
+            raise UserError(f"{error} Remove {stage.folder}, and the run embeds again.") from error
+        if self.model:
+            self._refuse_trained_on(self.model, features)
+        else:
+            self._note_copies(features)
         return dataclasses.replace(features, root=self.dataset.folder.root)  # It may have moved.
 
     def fit(self, task: Task, stage: Stage, stop_below: float = -np.inf) -> Variables:
@@ -146,6 +163,24 @@ class Pipeline:
         variables, steps = fit(task, stage, self.config.train, self.config.data.feed, stop_below)
         self.record.steps_trained += steps
         return variables
+
+    def _refuse_trained_on(self, model: Run, features: FeatureSet) -> None:
+        if model.training_signatures is None:
+            self.record.note(UNKNOWN_TRAINING.format(model.name))
+            return
+        test = features["query"] + features["gallery"]
+        if len(rows := np.flatnonzero(model.trained_on(test))):
+            raise trained_on_test(model, rows if test.path is None else test.path[rows])
+
+    def _note_copies(self, features: FeatureSet) -> None:
+        train, test = features.training(held_out=False), features["query"] + features["gallery"]
+        if train is None or train.checksum is None or test.checksum is None or test.path is None:
+            return
+        if len(copies := test.path[np.isin(test.checksum, train.checksum)]):
+            self.record.note(
+                f"{len(copies):,} test image(s) are copies of training images, which inflates the "
+                f"scores: {listed(copies, 3)}."
+            )
 
     def _as_evaluated(self, features: FeatureSet) -> FeatureSet:
         return (

@@ -29,8 +29,8 @@ def describe(dataset: Dataset) -> str:
     notes = [f"Cameras: {listed(natural_order(dataset.records.camera), 20)}", *dataset.notes]
     if distractors := int((dataset.records.person != "").sum()) - len(known):
         notes.append(f"{distractors:,} images are distractors, who are ranked but never sought.")
-    title = f"{dataset.layout} at {dataset.folder.root}"
-    parts = [str(Table(title, ["split", "images", "people", "cameras"], counts, "\n".join(notes)))]
+    header = ["split", "images", "people", "cameras"]
+    parts = [str(Table(dataset.title, header, counts, "\n".join(notes)))]
     train = known.records.split == "train"
     for name, people in (("Training", known[train]), ("Test", known[~train])):
         if len(people):

@@ -47,7 +47,8 @@ class Embedder:
         size = self.architecture.stored_size
 
         def read(rows: np.ndarray) -> np.ndarray:
-            return np.stack([images.pixels(_as_image(pictures[row]), size) for row in rows])
+            seen = (_as_image(pictures[row], f"pictures[{row}]") for row in rows)
+            return np.stack([images.pixels(image, size) for image in seen])
 
         return self.embed_rows(read, len(pictures))
 
@@ -122,14 +123,13 @@ class Embedder:
         )
 
 
-def _as_image(picture: Picture) -> Image.Image:
+def _as_image(picture: Picture, name: str) -> Image.Image:
+    """Return what a viewer sees. `name` is for messages about a picture that has no path."""
     if isinstance(picture, Image.Image):
-        return images.upright_rgb(picture)
-    if not isinstance(picture, np.ndarray):
-        return Folder("").open(os.fspath(picture))
-    if picture.dtype != np.uint8 or picture.ndim != 3 or picture.shape[2] != 3 or not picture.size:
-        raise UserError(
-            f"An image array is {picture.dtype} of shape {picture.shape}; "
-            "it must be uint8 RGB of shape [height, width, 3]."
-        )
-    return Image.fromarray(picture)
+        return images.as_seen(picture, name)
+    if isinstance(picture, np.ndarray):
+        return images.from_array(picture, name)
+    if not isinstance(picture, str | os.PathLike):
+        kind = type(picture).__name__
+        raise UserError(f"{name} is a {kind}. Give a path, a PIL image or a uint8 RGB array.")
+    return Folder("").open(os.fspath(picture))

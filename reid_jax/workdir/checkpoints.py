@@ -41,7 +41,14 @@ class Checkpoints:
         layout = jax.tree.map(
             lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=x.sharding), like
         )
-        return self._manager.restore(self.latest_step(), args=self._args.StandardRestore(layout))
+        step = self.latest_step()
+        try:
+            return self._manager.restore(step, args=self._args.StandardRestore(layout))
+        except Exception as error:  # Orbax passes on whatever its readers raise.
+            raise UserError(
+                f"The checkpoint {self.folder / str(step)} cannot be read ({str(error)[:200]}). "
+                "Restore it, or remove it to train this stage from the start."
+            ) from error
 
     def save(self, step: int, state: Any) -> None:
         self._write(lambda: self._manager.save(step, args=self._args.StandardSave(state)))

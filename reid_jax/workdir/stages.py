@@ -1,16 +1,14 @@
 """A workdir's stages. Each is stored under a hash of all that it depends on, so none goes stale."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import filelock
-
 from reid_jax import devices, files
-from reid_jax.errors import UserError
 
 FORMAT_VERSION = 1
+DONE = "done.json"
 
 
 @dataclass(frozen=True)
@@ -32,7 +30,7 @@ class Stage:
         return self.folder / "checkpoints"
 
     def is_done(self) -> bool:
-        return (self.folder / "done.json").exists()
+        return (self.folder / DONE).exists()
 
     def finish(self, save: Callable[[files.Path], None] | None = None) -> None:
         """Store the result, and only then mark the stage done and drop its checkpoints."""
@@ -41,26 +39,18 @@ class Stage:
             if save:
                 save(self.folder)
             marker = {"format_version": FORMAT_VERSION, "inputs": self.inputs}
-            files.write_json(self.folder / "done.json", marker)
+            files.write_json(self.folder / DONE, marker)
             self.checkpoints.rmtree(missing_ok=True)
         devices.wait_for_hosts()
 
 
-@contextlib.contextmanager
-def claimed(workdir: files.Path) -> Iterator[None]:
-    """Keep other runs out. The lock ends with the process, however it dies."""
-    if files.is_remote(workdir) or not devices.is_leader():
-        yield
-        return
-    workdir.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(workdir / ".lock")
-    try:
-        lock.acquire(blocking=False)
-    except filelock.Timeout:
-        raise UserError(
-            f"Another run is using {workdir}. Wait for it, or choose another --workdir."
-        ) from None
-    try:
-        yield
-    finally:
-        lock.release()
+def inputs_of(folder: files.Path) -> dict[str, Any]:
+    """Return what made a stage, or an export of one. Of other models nothing is known."""
+    done = folder / DONE
+    return files.read_json(done, FORMAT_VERSION)["inputs"] if done.exists() else {}
+
+
+def claimed(workdir: files.Path) -> contextlib.AbstractContextManager[None]:
+    """Keep other runs out."""
+    busy = f"Another run is using {workdir}. Wait for it, or choose another --workdir."
+    return files.locked(workdir, busy) if devices.is_leader() else contextlib.nullcontext()

@@ -1,20 +1,31 @@
 """Finds which layout a root has, and reads it. To add a layout, add its reader to LAYOUTS."""
 
+import dataclasses
+import os
 from collections.abc import Callable
 
 from reid_jax import files
 from reid_jax.data.dataset import Dataset, Folder
-from reid_jax.data.layouts import cuhk03, market, msmt17, prepared, table, two_cameras, unlabelled
-from reid_jax.data.layouts.listing import subfolders
-from reid_jax.errors import UserError, listed
+from reid_jax.data.layouts import (
+    cuhk03,
+    msmt17,
+    prepared,
+    split_folders,
+    table,
+    two_cameras,
+    unlabelled,
+)
+from reid_jax.data.layouts.benchmarks import recognised
+from reid_jax.data.layouts.listing import by_reason, paths_below, subfolders
+from reid_jax.errors import UserError, check_utf8, listed
 from reid_jax.features import JUNK
 
 # A reader returns None where the path is not in its layout.
 LAYOUTS: dict[str, Callable[[files.Path], Dataset | None]] = {
     "a CSV with the columns path,person,camera": table.read,
     "the output of `reid-jax prepare`": prepared.read,
-    "Market-1501 or DukeMTMC-reID": market.read,
     "MSMT17": msmt17.read,
+    "a folder for each split, as in Market-1501": split_folders.read,
     "VIPeR": two_cameras.read_viper,
     "CUHK01": two_cameras.read_cuhk01,
     "CUHK03": cuhk03.read,
@@ -36,10 +47,18 @@ def load_dataset(
         dataset = unlabelled.read(path)
     if dataset is None:
         raise UserError(f"{root} holds no data set in a known layout: {'; '.join(LAYOUTS)}.")
-    if (junk := dataset.records.person == JUNK).any():
-        dataset = dataset[~junk].noting(f"Dropped {junk.sum():,} junk images.")
+    for name in dataset.records.path.tolist():
+        check_utf8(f"{dataset.folder.root}/{name}")
+    dataset = _accounting_for(path, dataset)
+    dataset = dataset.without(dataset.records.person == JUNK, "junk image(s), of person -1")
     if not len(dataset):
-        raise UserError(f"{root} looks like {dataset.layout}, but it lists no usable images.")
+        raise UserError(" ".join([f"{root} has no usable images.", *dataset.notes[1:]]))
+    dataset = dataclasses.replace(dataset, benchmark=recognised(dataset.records))
+    if dataset.layout != msmt17.LAYOUT and (both := dataset.records.people_on_both_sides()):
+        dataset = dataset.noting(
+            f"{len(both):,} people are in both training and test: {listed(both, 3)}. That inflates "
+            "the scores, unless the two sides use the same numbers for different people."
+        )
     return dataset.split_anew(seed, test_people) if (dataset.records.split == "").any() else dataset
 
 
@@ -61,3 +80,17 @@ def _read_child(parent: files.Path) -> Dataset | None:
     if len(found) > 1:
         raise UserError(f"{parent} holds several data sets ({listed(found)}). Name one of them.")
     return next(iter(found.values()), None)
+
+
+def _accounting_for(given: files.Path, dataset: Dataset) -> Dataset:
+    """Count each file in the given folder that the reader did not take, whichever reader it was."""
+    root, records = dataset.folder.root, dataset.records
+    if not given.is_dir():
+        return dataset
+    used = (*records.path.tolist(), *filter(None, records.mask.tolist()), *dataset.sources)
+    taken = {os.path.normpath(os.path.join(root, path)) for path in used}
+    base = os.path.normpath(given)
+    rest = (path for path in paths_below(given) if os.path.join(base, path) not in taken)
+    for reason, paths in by_reason(rest).items():
+        dataset = dataset.leaving_out(reason, paths)
+    return dataset

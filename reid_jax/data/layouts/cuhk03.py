@@ -27,11 +27,13 @@ def read(path: files.Path) -> Dataset | None:
         raise UserError(f"{root} has CUHK03's split but not its images. Add {RELEASES[0]}.")
     boxes = (present or BOXES)[0]
     folder = _unpack(release, boxes)
+    protocol = root / PROTOCOL.format(boxes)
     if present:
-        records = read_protocol(root / PROTOCOL.format(boxes))
+        records = read_protocol(protocol)
     else:
         records = Records.of(_record(image.name) for image in sorted(folder.glob("*.png")))
-    return Dataset(f"CUHK03 ({boxes})", Folder(str(folder)), records)
+    sources = str(release), str(protocol)
+    return Dataset(f"CUHK03 ({boxes})", Folder(str(folder)), records, sources=sources)
 
 
 def read_protocol(path: files.Path) -> Records:

@@ -7,6 +7,7 @@ from reid_jax.data.dataset import Dataset, Folder
 from reid_jax.data.records import Record, Records
 from reid_jax.errors import UserError
 
+LAYOUT = "MSMT17"
 LISTS = {"train": "train", "val": "train", "query": "query", "gallery": "gallery"}
 LINE = re.compile(r"(?P<path>(.*/)?\d+_\d+_(?P<camera>\d+)_\S+)\s+(?P<person>\d+)")
 
@@ -28,4 +29,5 @@ def read(root: files.Path) -> Dataset | None:
                 rows.append(Record(f"{folder}/{match['path']}", match["person"], camera, split))
             elif line.strip():
                 raise UserError(f"{listing} line {number} is not `PATH PERSON`. Restore the list.")
-    return Dataset("MSMT17", Folder(str(root)), Records.of(rows))
+    lists = tuple(str(root / f"list_{name}.txt") for name in LISTS)
+    return Dataset(LAYOUT, Folder(str(root)), Records.of(rows), sources=lists)

@@ -4,21 +4,22 @@ TFDS reads them as any other data set. TFRecord has no random access, so `index.
 where each image's bytes lie, and reid-jax reads those ranges without TensorFlow.
 """
 
+import dataclasses
 import io
 import itertools
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image
 
-from reid_jax import files
+from reid_jax import files, outputs
 from reid_jax.data import images
 from reid_jax.data.dataset import Dataset, Folder
 from reid_jax.data.records import Record, Records
 from reid_jax.data.tensorflow import import_tensorflow, import_tfds
 from reid_jax.errors import UserError, check_version
-from reid_jax.features import SPLITS
+from reid_jax.features import SPLITS, read_npz
+from reid_jax.labels import as_labels
 from reid_jax.progress import progress_bar
 
 FORMAT_VERSION = 1
@@ -26,7 +27,7 @@ INDEX = "index.npz"
 SHARD_IMAGES = 4096
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Shards(Folder):
     index: dict[str, np.ndarray]  # Where each file lies, sorted by its `name`.
 
@@ -48,16 +49,28 @@ class Shards(Folder):
 def read(root: files.Path) -> Dataset | None:
     if not ((root / INDEX).exists() and (root / "dataset_info.json").exists()):
         return None
-    index = dict(np.load(io.BytesIO(files.read(root / INDEX))))
-    check_version(root / INDEX, int(index["format_version"]), FORMAT_VERSION)
+    index = read_npz(io.BytesIO(files.read(root / INDEX)), root / INDEX)
+    check_version(root / INDEX, index["format_version"], FORMAT_VERSION)
+    index |= {name: as_labels(index[name]) for name in ("person", "camera", "track")}
     records = Records(*(index.pop(name) for name in Record._fields))
     distractors = tuple(index["distractors"].tolist())
-    return Dataset(str(index["layout"]), Shards(str(root), index), records, (), distractors)
+    own = (*index["shards"].tolist(), INDEX, "dataset_info.json", "features.json")
+    sources = tuple(str(root / name) for name in own)
+    return Dataset(str(index["layout"]), Shards(str(root), index), records, distractors, sources)
 
 
 def write(dataset: Dataset, out: files.Path) -> None:
-    files.check_empty(out)
-    import_tensorflow()
+    with outputs.filling(out) as folder:
+        tf = import_tensorflow()
+        try:
+            splits = _write_shards(dataset, folder)
+        except tf.errors.OpError as error:  # TensorFlow's own kind, as for a full disk.
+            raise UserError(f"Cannot write {out}: {error.message}.") from error
+        _write_index(dataset, splits, folder)
+
+
+def _write_shards(dataset: Dataset, out: files.Path) -> dict[str, np.ndarray]:
+    """Return the rows of each split, in the order written."""
     tfds = import_tfds()
     columns = {name: tfds.features.Text() for name in ("path", "person", "camera", "track")}
     info = tfds.core.DatasetInfo(
@@ -74,7 +87,6 @@ def write(dataset: Dataset, out: files.Path) -> None:
         ),
     )
     splits = {s: rows for s in SPLITS if len(rows := np.flatnonzero(dataset.records.split == s))}
-    out.mkdir(parents=True, exist_ok=True)
     writer, records = tfds.core.SequentialWriter(info, SHARD_IMAGES), dataset.records.rows()
     writer.initialize_splits(list(splits))
     with progress_bar("preparing", len(dataset), "image") as bar:
@@ -82,26 +94,25 @@ def write(dataset: Dataset, out: files.Path) -> None:
             for row in rows.tolist():
                 record = records[row]
                 example = {name: getattr(record, name) for name in (*columns, "time")}
-                image, mask = (
-                    _portable(dataset.folder, path) for path in (record.path, record.mask)
-                )
+                image, mask = _portable(dataset.folder, record)
                 writer.add_examples(
                     {split: [{**example, "index": row, "image": image, "mask": mask}]}
                 )
                 bar.update()
     writer.close_all()
-    _write_index(dataset, splits, out)
+    return splits
 
 
-def _portable(folder: Folder, path: str) -> bytes:
-    """Return the file if TensorFlow would decode it upright, and otherwise a lossless copy."""
-    if not path:
-        return b""
-    data = folder.read(path)
+def _portable(folder: Folder, record: Record) -> tuple[bytes, bytes]:
+    """Return the image and any mask: as is if TensorFlow would see the same, or else as PNG."""
+    mask = images.encode(folder.open_mask(record.mask), "PNG") if record.mask else b""
+    data = folder.read(record.path)
     image = Image.open(io.BytesIO(data))
     upright = image.getexif().get(ExifTags.Base.Orientation, 1) == 1
-    plain = upright and image.format in ("JPEG", "PNG") and image.mode == "RGB"
-    return data if plain else images.encode(folder.open(path), "PNG")
+    plain = image.format in ("JPEG", "PNG") and image.mode == "RGB"
+    if not (upright and plain) or image.has_transparency_data:
+        data = images.encode(folder.open(record.path), "PNG")
+    return data, mask
 
 
 def _write_index(dataset: Dataset, splits: dict[str, np.ndarray], out: files.Path) -> None:
@@ -113,8 +124,8 @@ def _write_index(dataset: Dataset, splits: dict[str, np.ndarray], out: files.Pat
         ):
             content, record_start = shard.read_bytes(), 0
             for record in dataset.records[rows[start : start + SHARD_IMAGES]].rows():
-                for path in filter(None, (record.path, record.mask)):
-                    data = _portable(dataset.folder, path)
+                stored = _portable(dataset.folder, record)
+                for path, data in zip(filter(None, (record.path, record.mask)), stored):
                     place = len(shards), content.index(data, record_start), len(data)
                     entries.append((path, *place, dataset.folder.checksum(path).encode()))
                 # A TFRecord is an 8-byte length, a checksum, the example, and a checksum.

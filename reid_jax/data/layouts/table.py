@@ -6,10 +6,7 @@ import io
 import math
 import os
 import re
-import unicodedata
 from collections.abc import Iterator
-
-import numpy as np
 
 from reid_jax import files
 from reid_jax.data.dataset import Dataset, Folder
@@ -17,7 +14,8 @@ from reid_jax.data.images import SUFFIXES
 from reid_jax.data.records import Record, Records
 from reid_jax.errors import UserError, listed
 from reid_jax.features import JUNK, SPLITS, UNKNOWN
-from reid_jax.times import Clock
+from reid_jax.labels import label
+from reid_jax.times import Clock, check_unit
 
 DEFAULT_NAME = "records.csv"  # A folder that holds this file stands for it.
 REQUIRED = ("path", "camera")
@@ -34,6 +32,7 @@ OTHER_NAMES = {
 DELIMITERS = ",;\t|"
 # An image's name on a later line of one cell: an open quote has run on into other rows.
 SWALLOWED_ROW = re.compile(rf"\n.*({'|'.join(map(re.escape, SUFFIXES))})", re.IGNORECASE)
+ROUNDED = re.compile(r"\d([.,]\d+)?E\+\d\d")  # A long number, after a spreadsheet has saved it.
 HEADER_LINES = 20  # A title may stand above the header.
 
 
@@ -53,8 +52,12 @@ def read(path: files.Path) -> Dataset | None:
         unused.update(name for name in cells if cells[name] and name not in Record._fields)
         moved += cells.get("split", "").lower() not in ("", rows[-1].split)
     records = Records.of(rows)
+    try:
+        check_unit(records.time)
+    except ValueError as error:
+        raise UserError(f"{source}: {error}.") from error
     _refuse_leaks(source, records, lines)
-    dataset = Dataset("CSV", Folder(str(source.parent)), records)
+    dataset = Dataset("CSV", Folder(str(source.parent)), records, sources=(str(source),))
     if unused:
         dataset = dataset.noting(f"Columns that are not used: {listed(sorted(map(repr, unused)))}.")
     if unlabelled := (records.person == UNKNOWN).sum():
@@ -140,17 +143,19 @@ def _record(cells: dict[str, str], clock: Clock) -> Record:
     for name in (*REQUIRED, "split") if person else REQUIRED:
         if cells.get(name) == "":
             raise ValueError(f"no {name}; add one or remove the row")
+    for name in ("person", "camera", "track"):
+        if ROUNDED.fullmatch(cells.get(name, "")):
+            raise ValueError(f"the {name} {cells[name]!r} has lost digits; save the column as text")
     split = cells.get("split", "").lower()
     if split and split not in SPLITS:
         raise ValueError(f"the split is {cells['split']!r}; use train, query or gallery")
     return Record(
         path=cells["path"].replace("\\", "/"),
-        # An accented letter has two spellings in Unicode, and both must be one name.
-        person=unicodedata.normalize("NFC", person),
-        camera=unicodedata.normalize("NFC", cells["camera"]),
+        person=label(person),
+        camera=label(cells["camera"]),
         split=split if person else "gallery",
         time=clock.seconds(cells["time"]) if cells.get("time") else math.nan,
-        track=cells.get("track", ""),
+        track=label(cells.get("track", "")),
         mask=cells.get("mask", "").replace("\\", "/"),
     )
 
@@ -165,9 +170,7 @@ def _refuse_leaks(source: files.Path, records: Records, lines: list[int]) -> Non
                 f"{source} lists {path} on lines {earlier} and {line}. An image that is in two "
                 "splits, or counts twice, would inflate the scores. Remove one row."
             )
-    train = records.split == "train"
-    both = np.intersect1d(records.person[train], records.person[~train & (records.person != JUNK)])
-    if len(both):
+    if both := records[records.person != JUNK].people_on_both_sides():
         raise UserError(
             f"{source} has people in both training and test ({listed(both)}), which would inflate "
             "the scores. Keep each person on one side, or rename them if they differ."

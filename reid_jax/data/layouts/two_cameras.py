@@ -17,9 +17,9 @@ def read_viper(root: files.Path) -> Dataset | None:
     if not all(any((root / camera).glob("[0-9][0-9][0-9]_*.bmp")) for camera in cameras):
         return None
     records = Records.of(
-        Record(f"{camera}/{name.string}", name["person"], camera)
+        Record(f"{camera}/{path}", name["person"], camera)
         for camera in cameras
-        for name in parsed_images(root / camera, VIPER_NAME, "000_45.bmp")
+        for path, name in parsed_images(root / camera, VIPER_NAME, "000_45.bmp")
     )
     return Dataset("VIPeR", Folder(str(root)), records)
 
@@ -29,7 +29,7 @@ def read_cuhk01(root: files.Path) -> Dataset | None:
     if not any(folder.glob("[0-9][0-9][0-9][0-9]001.png")):
         return None
     records = Records.of(
-        Record(name.string, name["person"], "1" if name["shot"] in "12" else "2")
-        for name in parsed_images(folder, CUHK01_NAME, "0001001.png")
+        Record(path, name["person"], "1" if name["shot"] in "12" else "2")
+        for path, name in parsed_images(folder, CUHK01_NAME, "0001001.png")
     )
     return Dataset("CUHK01", Folder(str(folder)), records)

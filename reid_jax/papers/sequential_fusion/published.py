@@ -31,15 +31,15 @@ def beside_published(pipeline: Pipeline, rows: list[Row]) -> list[Section]:
     """Return a table of both, if the run has the paper's data, recipe and rules."""
     config = pipeline.config
     same_rules = part(Rules, config.eval) == Rules() and not config.eval.rerank
-    if not (config.data.root and same_rules) or pipeline.dataset.seeded_split:
+    if config.model or not (config.data.root and same_rules) or pipeline.dataset.seeded_split:
         return []
-    layout, recipe = pipeline.dataset.layout, config.recipe
+    setting = pipeline.dataset.benchmark, config.recipe
     figures = {
         (protocol, method, k, "rank1"): value
-        for (protocol, method), values in FUSED.get((layout, recipe), {}).items()
+        for (protocol, method), values in FUSED.get(setting, {}).items()
         for k, value in enumerate(values, 2)
     }
-    for metric, value in zip(("rank1", "mAP"), SINGLE_QUERY.get((layout, recipe), ())):
+    for metric, value in zip(("rank1", "mAP"), SINGLE_QUERY.get(setting, ())):
         figures["cmc", "single", 1, metric] = value
     body = [
         [*key[1:], f"{row[metric]:.2f}", f"{figures[key]:.2f}"]

@@ -15,11 +15,12 @@ from reid_jax.evaluation.coverage import CameraCoverage
 from reid_jax.evaluation.protocols import single_shot
 from reid_jax.evaluation.results import Row
 from reid_jax.evaluation.scoring import MetricSums, by_distances, sum_metrics
-from reid_jax.experiments.pipeline import Pipeline
+from reid_jax.experiments.pipeline import UNKNOWN_TRAINING, Pipeline, trained_on_test
 from reid_jax.labels import natural_order
 from reid_jax.models.siamese import SIZE
 from reid_jax.papers.siamese_cascade.scorer import Siamese
 from reid_jax.papers.siamese_cascade.subjects import probe_cameras
+from reid_jax.retrieval.run import Run
 from reid_jax.training.siamese import SiameseTask
 from reid_jax.workdir.keys import keyed
 from reid_jax.workdir.model_files import StoredModel
@@ -29,6 +30,7 @@ TEST_PEOPLE = 100
 MAX_FRAMES = 4  # Of one person in one camera and split: single shots need no more.
 GRID = ((0.01, 0.025), (0.01, 0.0025), (0.01, 0.0005), (0.04, 0.0005), (0.07, 0.0005))
 GRID_SPLITS = 5
+TRAINED_ON = "trained_on.txt"  # In the stage: the checksums of its training images.
 
 
 def siamese_stage(pipeline: Pipeline) -> files.Path:
@@ -36,9 +38,14 @@ def siamese_stage(pipeline: Pipeline) -> files.Path:
     if pipeline.model:
         return pipeline.model.stage("siamese")
     config = pipeline.config
-    others = [load_dataset(root).split("train") for root in config.siamese.also_train_on]
+    loaded = [load_dataset(root) for root in config.siamese.also_train_on]
+    others = [dataset.split("train") for dataset in loaded]
     if others and set(pipeline.dataset.checksums()) & {c for d in others for c in d.checksums()}:
         raise UserError("siamese.also_train_on repeats images of data.root. List only other data.")
+    for other in loaded:
+        pipeline.record.note(
+            f"{other.title}, of which the train split is used: {' '.join(other.notes)}"
+        )
     datasets = [pipeline.dataset.split("train"), *others]
     settings = dataclasses.replace(config.siamese, also_train_on=())  # Content counts, not paths.
     cameras = probe_cameras(pipeline.dataset.records) if settings.directed else []
@@ -57,8 +64,24 @@ def siamese_stage(pipeline: Pipeline) -> files.Path:
         task = SiameseTask(settings, source, records, is_probe, config.seed)
         variables = pipeline.fit(task, stage, settings.stop_below)
         card = {"size": SIZE, "mirror": settings.augment.flip > 0}
-        stage.finish(StoredModel("siamese", card, variables).save)
+        checksums = [checksum for dataset in datasets for checksum in dataset.checksums()]
+
+        def save(folder: files.Path) -> None:
+            StoredModel("siamese", card, variables).save(folder)
+            files.write(folder / TRAINED_ON, "\n".join(checksums))
+
+        stage.finish(save)
     return stage.folder
+
+
+def _refuse_trained_on(pipeline: Pipeline, model: Run) -> None:
+    listing = model.stage("siamese") / TRAINED_ON
+    if not listing.exists():
+        pipeline.record.note(UNKNOWN_TRAINING.format(model.name))
+        return
+    test = pipeline.dataset[pipeline.dataset.records.split != "train"]
+    if (seen := np.isin(test.checksums(), listing.read_text().split())).any():
+        raise trained_on_test(model, test.records.path[seen])
 
 
 def trained_siamese(pipeline: Pipeline) -> Siamese:
@@ -69,6 +92,8 @@ def box_alone(pipeline: Pipeline) -> MetricSums:
     """Score single shots across cameras, among up to 100 unseen people."""
     rng = np.random.default_rng(pipeline.config.seed)
     pipeline.trials("cmc")  # Refuse unusable data before training.
+    if pipeline.model:
+        _refuse_trained_on(pipeline, pipeline.model)
     people = rng.permutation(natural_order(pipeline.labels["query"].people))[:TEST_PEOPLE]
     query, gallery = (_sample(pipeline.dataset.split(s), people, rng) for s in ("query", "gallery"))
     coverage = CameraCoverage.of(query.records.crops(), gallery.records.crops())

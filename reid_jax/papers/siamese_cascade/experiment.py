@@ -43,7 +43,7 @@ def measure(pipeline: Pipeline) -> Outcome:
         row_table(
             "The colour shortlist, over every probe", by_subject, ["sides", *SHORTLIST, "share"]
         ),
-        *published.beside_published(pipeline.dataset.layout, alone, accuracy),
+        *published.beside_published(pipeline.dataset.benchmark, alone, accuracy),
         Table("Ranked names", ANSWERS, names, detail=len(names) > MAX_PRINTED_ANSWERS),
         Plot(elbow, "clusters", "error", {"": Line(counts, errors)}),
         Plot("CMC with and without clustering", "rank", "found (%)", _curves(accuracy)),

@@ -24,8 +24,8 @@ COMPARISON = {
 }
 
 
-def beside_published(layout: str, alone: Row, cascades: list[Row]) -> list[Section]:
-    name = layout.split()[0]
+def beside_published(benchmark: str, alone: Row, cascades: list[Row]) -> list[Section]:
+    name = benchmark.partition(" ")[0].removesuffix("-NP")
     if name not in CASCADE:
         return []
     body = [["the box alone", f"{alone['rank1']:.1f}", BOX_ALONE.get(name, "")]]

@@ -1,24 +1,30 @@
 """Walkers in fixed-camera video: background subtraction, tracking, and normalised silhouettes."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from reid_jax.errors import UserError, import_extra
+from reid_jax.errors import import_extra
+from reid_jax.footage.video import Frame, Video
 
 SIZE = (156, 60)
 WORKING_HEIGHT = 720  # Taller video is shrunk to this.
-BACKGROUND_FRAMES = 64
+BACKGROUND_FRAMES, BACKGROUND_SECONDS = 64, 120  # The median of so many, from at most so long.
+ADAPTATION = 0.02  # The share of the background that is learned anew each second.
 MIN_HEIGHT = 0.07  # Of a walker, as a share of the frame's.
 ASPECTS = (1.4, 5.5)  # Height over width. People who overlap are mostly wider, and are left out.
-MIN_FRAMES = 8
+MIN_FRAMES = 8  # Or, in slow video, three that span MIN_SECONDS.
+MIN_SECONDS = 1.0
 MAX_GAP_SECONDS = 1.0
+MAX_MISS = 0.3  # In body heights.
+WALKING_SPEED = 1.0  # In body heights a second.
 
 
 class Sighting(NamedTuple):
     frame: int
+    time: float
     box: np.ndarray  # Centre x, centre y, height.
     silhouette: np.ndarray  # RGB on black, at SIZE.
     mask: np.ndarray
@@ -31,62 +37,60 @@ class Sighting(NamedTuple):
 
 @dataclass
 class Track:
-    frame_rate: float
-    sightings: list[Sighting] = field(default_factory=list)
+    sightings: list[Sighting]
 
     def cost(self, sighting: Sighting) -> float:
         """Return how far a sighting is from what the walker should be, in body heights."""
         earlier, last = self.sightings[-6:][0], self.sightings[-1]
-        velocity = (last.box - earlier.box) / max(last.frame - earlier.frame, 1) * [1, 1, 0]
-        miss = sighting.box - last.box - velocity * (sighting.frame - last.frame)
+        velocity = (last.box - earlier.box) / max(last.time - earlier.time, 1e-3) * [1, 1, 0]
+        miss = sighting.box - last.box - velocity * (sighting.time - last.time)
         # Someone else's path may cross here, but they seldom have the same height and colours too.
         unlike = np.abs(sighting.colours() - earlier.colours()).mean() / 255
         return float(np.linalg.norm(miss * [1, 1, 1.5]) / last.box[2] + unlike)
 
+    def reach(self, step: float) -> float:
+        """Return the largest cost to accept. A new walker may step in any direction."""
+        return MAX_MISS + WALKING_SPEED * step * (len(self.sightings) == 1)
 
-def tracks(path: str) -> Iterator[Track]:
+
+def tracks(video: Video) -> Iterator[Track]:
     """Yield each walker once they have left, so memory holds only those in view."""
     cv2 = import_extra("cv2", "video")
-    rate = cv2.VideoCapture(path).get(cv2.CAP_PROP_FPS)
-    rate = rate if rate > 0 else 25.0
-    subtractor = _learn_background(cv2, path)
+    subtractor = _learn_background(cv2, video)
     walking: list[Track] = []
-    for number, frame in _frames(cv2, path):
-        foreground = subtractor.apply(frame, learningRate=0.02 / rate) == 255  # Shadows are 127.
-        _follow(walking, list(_sightings(cv2, number, frame, foreground)), rate)
-        for track in [
-            t for t in walking if number - t.sightings[-1].frame > MAX_GAP_SECONDS * rate
-        ]:
-            walking[:] = [other for other in walking if other is not track]
-            yield from [track] * _walked(track)
+    before = -1 / video.rate
+    for frame in video.frames():
+        pixels, step = (
+            frame.pixels(WORKING_HEIGHT),
+            np.clip(frame.time - before, 0, MAX_GAP_SECONDS),
+        )
+        # A long gap in the video ends a track too, since anyone may have come in meanwhile.
+        since = frame.time - MAX_GAP_SECONDS - step
+        yield from (t for t in walking if t.sightings[-1].time < since and _walked(t))
+        walking = [track for track in walking if track.sightings[-1].time >= since]
+        foreground = subtractor.apply(pixels, learningRate=ADAPTATION * step) == 255  # Shadow: 127.
+        _follow(walking, list(_sightings(cv2, frame, pixels, foreground)), step)
+        before = frame.time
     yield from filter(_walked, walking)
 
 
 def _walked(track: Track) -> bool:
     """Say whether it lasted and moved, unlike a flag in the wind."""
     boxes = np.array([sighting.box for sighting in track.sightings])
-    return len(boxes) >= MIN_FRAMES and bool(np.ptp(boxes, axis=0).max() > 0.4 * boxes[:, 2].min())
+    seconds = track.sightings[-1].time - track.sightings[0].time
+    lasted = len(boxes) >= MIN_FRAMES or (len(boxes) >= 3 and seconds >= MIN_SECONDS)
+    return lasted and bool(np.ptp(boxes, axis=0).max() > 0.4 * boxes[:, 2].min())
 
 
-def _frames(cv2: Any, path: str, every: int = 1) -> Iterator[tuple[int, np.ndarray]]:
-    video, number = cv2.VideoCapture(path), 0
-    while video.grab():
-        if number % every == 0 and (frame := video.retrieve()[1]) is not None:
-            scale = WORKING_HEIGHT / len(frame)
-            if scale < 1:
-                frame = cv2.resize(frame, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
-            yield number, frame
-        number += 1
-    video.release()
-    if not number:
-        raise UserError(f"{path} cannot be decoded as video. Copy it again, or convert it to MP4.")
-
-
-def _learn_background(cv2: Any, path: str) -> Any:
+def _learn_background(cv2: Any, video: Video) -> Any:
     """Start from the median frame, so that someone in the first frame leaves no ghost."""
-    count = cv2.VideoCapture(path).get(cv2.CAP_PROP_FRAME_COUNT)
-    every = int(np.clip(count // BACKGROUND_FRAMES, 1, 50))
-    sample = [frame for _, (_, frame) in zip(range(BACKGROUND_FRAMES), _frames(cv2, path, every))]
+    every = min(video.duration or BACKGROUND_SECONDS / 4, BACKGROUND_SECONDS) / BACKGROUND_FRAMES
+    sample: list[np.ndarray] = []
+    for frame in video.frames():
+        if not sample or frame.time >= every * len(sample):
+            sample.append(frame.pixels(WORKING_HEIGHT))
+        if len(sample) == BACKGROUND_FRAMES:
+            break
     subtractor = cv2.createBackgroundSubtractorMOG2(varThreshold=36, detectShadows=True)
     subtractor.setShadowThreshold(0.7)  # Darker than this is clothing.
     subtractor.apply(np.median(sample, axis=0).astype(np.uint8), learningRate=1)
@@ -94,7 +98,7 @@ def _learn_background(cv2: Any, path: str) -> Any:
 
 
 def _sightings(
-    cv2: Any, number: int, frame: np.ndarray, foreground: np.ndarray
+    cv2: Any, frame: Frame, pixels: np.ndarray, foreground: np.ndarray
 ) -> Iterator[Sighting]:
     rows, columns = foreground.shape
     mask = cv2.morphologyEx(foreground.astype(np.uint8), cv2.MORPH_OPEN, np.ones((2, 2), np.uint8))
@@ -112,11 +116,11 @@ def _sightings(
             np.zeros((height, width), np.uint8), [outline], 0, 255, -1, offset=(-x, -y)
         )
         centre = own.nonzero()[1].mean()
-        colours = frame[y : y + height, x : x + width, ::-1]
+        colours = pixels[y : y + height, x : x + width]
         silhouette, own = (_normalised(cv2, image, centre) for image in (colours, own))
         own = own > 127
         box = np.array([x + centre, y + height / 2, height])
-        yield Sighting(number, box, silhouette * own[..., None], own)
+        yield Sighting(frame.number, frame.time, box, silhouette * own[..., None], own)
 
 
 def _normalised(cv2: Any, image: np.ndarray, centre: float) -> np.ndarray:
@@ -128,13 +132,13 @@ def _normalised(cv2: Any, image: np.ndarray, centre: float) -> np.ndarray:
     return cv2.warpAffine(image, shift, SIZE[::-1])
 
 
-def _follow(walking: list[Track], sightings: list[Sighting], frame_rate: float) -> None:
+def _follow(walking: list[Track], sightings: list[Sighting], step: float) -> None:
     """Give each sighting to the nearest free track, or start a new one with it."""
     costs = [(t.cost(s), i, j) for i, t in enumerate(walking) for j, s in enumerate(sightings)]
     free, unplaced = set(range(len(walking))), set(range(len(sightings)))
     for cost, track, sighting in sorted(costs):
-        if cost < 0.3 and track in free and sighting in unplaced:
+        if track in free and sighting in unplaced and cost < walking[track].reach(step):
             walking[track].sightings.append(sightings[sighting])
             free.remove(track)
             unplaced.remove(sighting)
-    walking += [Track(frame_rate, [sightings[index]]) for index in sorted(unplaced)]
+    walking += [Track([sightings[index]]) for index in sorted(unplaced)]

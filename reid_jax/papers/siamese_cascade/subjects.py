@@ -33,7 +33,7 @@ def frames(dataset: Dataset, rows: np.ndarray, size: images.Size) -> tuple[np.nd
     foreground = np.ones(pixels.shape[:3], bool)
     for index, mask in enumerate(dataset.records.mask[rows].tolist()):
         if mask:
-            foreground[index] = images.pixels(dataset.folder.open(mask), size)[..., 0] > 127
+            foreground[index] = images.pixels(dataset.folder.open_mask(mask), size) > 127
     return pixels, colour_histograms(pixels, foreground)
 
 

@@ -1,0 +1,48 @@
+"""Refuses a flag that would have no effect, since its user would believe that it had."""
+
+import dataclasses
+from collections.abc import Collection, Iterator
+
+from reid_jax.data.layouts import load_dataset
+from reid_jax.errors import UserError
+from reid_jax.experiments.datasets import DataSettings
+from reid_jax.experiments.earlier import dotted
+from reid_jax.experiments.pipeline import Pipeline
+from reid_jax.experiments.provenance import borrowed_sections, own_settings
+
+GENERATED = ("data.generated_people", "data.similar_clothes")
+DRAWN_SPLIT = ("data.test_people", "data.split_seed")
+
+
+def refuse_idle_flags(pipeline: Pipeline, flagged: Collection[str]) -> None:
+    config, model = pipeline.config, pipeline.model
+    values = dotted(dataclasses.asdict(config))
+    own = dotted({s: own_settings(model, s) for s in borrowed_sections(config)}) if model else {}
+    # Repeating what the model has misleads nobody, nor does the precision, which embedding follows.
+    names = sorted(name for name in flagged if name not in own or own[name] != values[name])
+    for starts, cause in _idle(pipeline, names):
+        for name in names:
+            if name.startswith(starts) and name != "train.precision":
+                raise UserError(f"--config.{name} would have no effect, as {cause}. Leave it out.")
+
+
+def _idle(pipeline: Pipeline, names: list[str]) -> Iterator[tuple[tuple[str, ...], str]]:
+    """Yield how the names of idle settings start, with the cause."""
+    config, data = pipeline.config, pipeline.config.data
+    if config.model:
+        sections = borrowed_sections(config)
+        loop = ("train.", "data.feed") if "fusion" in sections else ()
+        starts = (*(f"{section}." for section in sections), *loop, "data.held_out", "cascade.grid")
+        yield starts, f"{config.model} is already trained"
+    if data.features:
+        yield ("backbone.",), "a feature file is already embedded"
+    if data.root or data.features:
+        yield GENERATED, "the data is not generated"
+    if not data.validation:
+        yield ("data.validation_seed",), "data.validation is 0"
+    if set(names) & set(DRAWN_SPLIT) and not data.resplit and _has_own_split(data):
+        yield DRAWN_SPLIT, "the data has its own split, and data.resplit is not set"
+
+
+def _has_own_split(data: DataSettings) -> bool:
+    return not data.root or not load_dataset(data.root).seeded_split

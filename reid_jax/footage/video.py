@@ -1,0 +1,174 @@
+"""The one video decoder. It gives each frame its own time, and reads on past damage."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from reid_jax.errors import UserError, import_extra, listed
+
+SUFFIXES = (
+    *(".mp4", ".m4v", ".mov", ".3gp", ".avi", ".mkv", ".webm", ".wmv", ".asf", ".flv", ".ogv"),
+    *(".mpg", ".mpeg", ".mts", ".m2ts", ".ts", ".dav", ".h264", ".264", ".h265", ".hevc"),
+)
+HELD_BACK = 6  # Frames that a decoder may reorder. A loss can show this long after its cause.
+SLACK_SECONDS = 1.0  # By which a video may end before its header says.
+
+
+@dataclass(frozen=True)
+class Frame:
+    number: int  # From 0. Frames that were lost to damage keep their numbers.
+    time: float  # Seconds since the video began.
+    size: tuple[int, int]  # Width and height in square pixels, before any turn.
+    decoded: Any
+
+    def pixels(self, max_height: float = np.inf) -> np.ndarray:
+        """Return what a player shows, as uint8 RGB [height, width, 3], shrunk if it is too tall."""
+        turns = round(self.decoded.rotation / 90)
+        scale = min(1, max_height / self.size[1 - turns % 2])
+        width, height = (round(side * scale) for side in self.size)
+        rgb = self.decoded.to_ndarray(format="rgb24", width=width, height=height)
+        return np.ascontiguousarray(np.rot90(rgb, turns))
+
+
+@dataclass
+class Damage:
+    start: float
+    stop: float | None = None  # None if nothing after it could be read.
+    lost_frames: int = 0
+
+    def __str__(self) -> str:
+        if self.stop is None:
+            return f"from {self.start:.1f} s to its end"
+        lost = f" ({self.lost_frames:,} frame(s) lost)" if self.lost_frames else ""
+        return f"from {self.start:.1f} to {self.stop:.1f} s{lost}"
+
+
+class Video:
+    def __init__(self, path: str) -> None:
+        self.path, self._av = path, import_extra("av", "video")
+        self.damage: list[Damage] = []  # What the latest pass over the frames has met.
+        self._timed = True
+        with self._opened() as stream:
+            self.rate = float(stream.average_rate or stream.guessed_rate or 25)  # It may vary.
+            self.duration = (stream.container.duration or 0) / self._av.time_base  # 0 if unknown.
+
+    @property
+    def notes(self) -> list[str]:
+        damage = [f"{self.path} is damaged {listed(self.damage)}."] if self.damage else []
+        assumed = f"{self.path} has no times, so {self.rate:g} frames a second are assumed."
+        return damage if self._timed else [*damage, assumed]
+
+    def frames(self) -> Iterator[Frame]:
+        self.damage = []
+        number, time, wary, origin, size = -1, -1 / self.rate, 0, None, None
+        with self._opened() as stream:
+            for decoded in self._decoded(stream):
+                if decoded is None:
+                    if not wary:
+                        self.damage.append(Damage(max(time, 0)))
+                    self.damage[-1].stop, wary = None, HELD_BACK
+                    continue
+                time = due = time + 1 / self.rate
+                if decoded.time is None:
+                    self._timed = False
+                else:
+                    origin = _start(stream, decoded) if origin is None else origin
+                    time = decoded.time - origin
+                # Elsewhere, a late frame only means that the camera's rate varies.
+                lost = max(round((time - due) * self.rate), 0) if wary else 0
+                if lost or wary == HELD_BACK:
+                    self.damage[-1].stop = time
+                    self.damage[-1].lost_frames += lost
+                number, wary = number + lost + 1, max(wary - 1, 0)
+                aspect = stream.sample_aspect_ratio or 1
+                size = size or (round(decoded.width * aspect), decoded.height)
+                yield Frame(number, time, size, decoded)
+        if size is None:
+            raise self._unreadable("it has no whole frame")
+
+    def _decoded(self, stream: Any) -> Iterator[Any]:
+        """Yield the frames in the order shown, and None at each sign of damage."""
+        for packet in self._packets(stream):
+            if packet is None or packet.is_corrupt:
+                yield None
+            try:
+                frames = [] if packet is None else stream.decode(packet)
+            except self._av.FFmpegError:
+                yield None
+                continue
+            for frame in frames:
+                yield from [None, frame] if frame.is_corrupt else [frame]
+
+    def _packets(self, stream: Any) -> Iterator[Any]:
+        """Yield the packets, and None where the container has lost some."""
+        # AVI times a packet by counting those before it, so after a loss only its index knows.
+        is_avi = stream.container.format.name == "avi"
+        indexed = {e.pos + 8: e.timestamp for e in stream.index_entries} if is_avi else {}
+        packets, behind, reached = stream.container.demux(stream), 0, 0
+        while True:
+            with self._complaints() as complaints:
+                try:
+                    packet = next(packets, None)
+                except self._av.FFmpegError:
+                    packet, complaints = None, [True]
+            if complaints:
+                yield None
+            if packet is None or not packet.size:
+                break
+            if packet.pos in indexed and packet.pts is not None:
+                if (now_behind := indexed[packet.pos] - packet.dts) != behind:
+                    behind = now_behind
+                    yield None
+                packet.pts, packet.dts = packet.pts + behind, packet.dts + behind
+            reached = max(reached, (packet.pts or 0) + (packet.duration or 0))
+            yield packet
+        flush = self._av.Packet()  # An empty one brings out the frames that are held back.
+        flush.time_base = stream.time_base
+        yield flush
+        promised = (stream.start_time or 0) + (stream.frames if is_avi else stream.duration or 0)
+        if complaints or (reached and (promised - reached) * stream.time_base > SLACK_SECONDS):
+            yield None
+
+    @contextlib.contextmanager
+    def _complaints(self) -> Iterator[list[Any]]:
+        """Collect FFmpeg's errors. A container that skips damage says so only in its log."""
+        log = self._av.logging
+        level, skip_repeated = log.get_level(), log.get_skip_repeated()
+        log.set_level(log.ERROR)
+        log.set_skip_repeated(False)
+        try:
+            with log.Capture() as messages:
+                yield messages
+        finally:
+            log.set_level(level)
+            log.set_skip_repeated(skip_repeated)
+
+    @contextlib.contextmanager
+    def _opened(self) -> Iterator[Any]:
+        try:
+            # Files only: a playlist could otherwise name an address on the network.
+            container = self._av.open(
+                f"file:{self.path}",
+                container_options={"protocol_whitelist": "file"},
+                metadata_errors="replace",
+            )
+        except self._av.FFmpegError as error:
+            raise self._unreadable(error.strerror) from error
+        with container:
+            stream = container.streams.best("video")
+            if stream is None or stream.codec_context is None:
+                raise self._unreadable("it has no pictures in a known format")
+            yield stream
+
+    def _unreadable(self, cause: str) -> UserError:
+        return UserError(
+            f"{self.path} cannot be decoded as video ({cause}). "
+            "Copy it again, or convert it to MP4."
+        )
+
+
+def _start(stream: Any, first: Any) -> float:
+    return first.time if stream.start_time is None else float(stream.start_time * stream.time_base)
