@@ -1,19 +1,23 @@
 """People and cameras are any text. Every format's labels are read here, and numbered."""
 
+import decimal
 import re
 import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
 
-# pandas and MATLAB write whole numbers so. Three zeros could be a thousand.
-WHOLE_AS_FLOAT = re.compile(r"(-?(?:0|[1-9][0-9]*))[.,]00?")
+# How pandas, NumPy and spreadsheets write whole numbers. Three zeros could be a thousand.
+AS_FLOAT = re.compile(r"[-−]?((0|[1-9][0-9]*)([.,]00?)?|[0-9](\.[0-9]+)?[eE]\+0[0-9])")
 
 
 def label(text: str) -> str:
     """Return a label's one spelling: no padding, `1` for `1.0`, and accents in one Unicode form."""
     text = unicodedata.normalize("NFC", text.strip())
-    return whole[1] if (whole := WHOLE_AS_FLOAT.fullmatch(text)) else text
+    if not AS_FLOAT.fullmatch(text):
+        return text
+    number = decimal.Decimal(text.replace("−", "-").replace(",", "."))
+    return str(int(number)) if number == int(number) else text
 
 
 def as_labels(values: np.ndarray) -> np.ndarray:

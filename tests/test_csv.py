@@ -154,9 +154,9 @@ def test_seconds_that_only_resemble_a_spreadsheets_are_read(tmp_path, seconds):
 
 def test_whole_numbers_that_pandas_wrote_as_floats_are_one_label(tmp_path):
     text = "path,person,camera,split\na,1.0,2.0,query\nb,1,2,gallery\nc,-1.0,2,gallery\n"
-    records = load(tmp_path, text + "d,1.000,2.5,gallery\n").records
-    assert records.person.tolist() == ["1", "1", "1.000"]
-    assert records.camera.tolist() == ["2", "2", "2.5"]
+    records = load(tmp_path, text + "d,1.000,2.5,gallery\ne,1.20e+01,2,gallery\n").records
+    assert records.person.tolist() == ["1", "1", "1.000", "12"]
+    assert records.camera.tolist() == ["2", "2", "2.5", "2"]
 
 
 LABELS = st.sampled_from(["1", "12", "007", "7", "Zoë", "a b", 'x;y,"z"', "NA"])

@@ -50,6 +50,10 @@ def first_format():
         def persistent_id(self, value):
             return {"<whole>": "10", "<view>": "11"}.get(value) if isinstance(value, str) else None
 
+    class Parameter:
+        def __reduce__(self):
+            return torch.nn.Parameter, (), ("<whole>", None, None, True, False)
+
     def dumps(*values):
         return b"".join(pickle.dumps(value, 2) for value in values)
 
@@ -58,7 +62,7 @@ def first_format():
         return dumps((key, storage, torch.FloatTensor.__name__)) + layout
 
     state = io.BytesIO()
-    Writer(state, 2).dump(collections.OrderedDict(whole="<whole>", view="<view>"))
+    Writer(state, 2).dump(collections.OrderedDict(whole=Parameter(), view="<view>"))
     values = struct.pack("<q", 24) + GRID.numpy().tobytes()
     parts = {
         "storages": dumps(1, (1, "cpu", torch.FloatStorage)) + values + dumps([(2, 1, 12, 12)]),

@@ -32,7 +32,7 @@ OTHER_NAMES = {
 DELIMITERS = ",;\t|"
 # An image's name on a later line of one cell: an open quote has run on into other rows.
 SWALLOWED_ROW = re.compile(rf"\n.*({'|'.join(map(re.escape, SUFFIXES))})", re.IGNORECASE)
-ROUNDED = re.compile(r"\d([.,]\d+)?E\+\d\d")  # A long number, after a spreadsheet has saved it.
+ROUNDED = re.compile(r"\d([.,]\d+)?E\+[1-9]\d")  # A long number, after a spreadsheet has saved it.
 HEADER_LINES = 20  # A title may stand above the header.
 
 
