@@ -12,6 +12,7 @@ import numpy as np
 from reid_jax import files
 from reid_jax.errors import UserError, check_version, left_out_note, listed
 from reid_jax.labels import as_labels, as_text
+from reid_jax.progress import note
 from reid_jax.times import as_seconds, check_unit
 
 FORMAT_VERSION = 1
@@ -165,7 +166,10 @@ class FeatureSet:
             raise UserError(f"{path} is not a file. Give a feature file (.npz or .mat).")
         with source.open("rb") as file:
             read = _read_mat if source.suffix.lower() == ".mat" else read_npz
-            return cls.from_arrays(read(file, str(path)), str(path))
+            features = cls.from_arrays(read(file, str(path)), str(path))
+        for message in features.notes:
+            note(f"{path}: {message}")
+        return features
 
     def save(self, path: files.PathLike) -> None:
         arrays: dict[str, Any] = {

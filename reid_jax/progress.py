@@ -1,16 +1,22 @@
 """Notes and progress bars, on standard error so that tables can be piped."""
 
 import sys
+from typing import TYPE_CHECKING
 
-from tqdm import tqdm
+if TYPE_CHECKING:  # It is slow to import, and a quick verb seldom needs it.
+    from tqdm import tqdm
 
 
 def note(message: str) -> None:
+    from tqdm import tqdm
+
     tqdm.write(message, file=sys.stderr)
 
 
-def progress_bar(title: str, total: int, unit: str, initial: int = 0) -> tqdm:
+def progress_bar(title: str, total: int, unit: str, initial: int = 0) -> "tqdm":
     """Return a bar with the time left. Quick jobs show none, and log files get few updates."""
+    from tqdm import tqdm
+
     interval = 0.5 if sys.stderr.isatty() else 20
     return tqdm(
         desc=title, total=total, unit=unit, initial=initial, mininterval=interval, delay=interval

@@ -49,11 +49,7 @@ def check_unit(times: np.ndarray) -> None:
     times = times[np.isfinite(times)]
     if not len(times):
         return
-    if times.max() >= DATES[1]:
-        raise ValueError(
-            f"the time {times.max():.0f} is too large for seconds; "
-            "divide milliseconds by 1000, or write dates like 2024-01-31 14:05:00"
-        )
+    _check_size(times.max())
     # Seconds since midnight lie in the same range, but spread wider and have fewer decimals.
     spread = 1000 if (np.abs(times - times.round(3)) > 1e-7).any() else 10
     if SERIALS[0] <= times.min() <= times.max() < min(SERIALS[1], times.min() + spread):
@@ -78,19 +74,30 @@ class Clock:
             kind, seconds = _date(text)
         if not math.isfinite(seconds):
             raise ValueError(f"the time is {text!r}; leave the cell empty if it is unknown")
-        if kind == "seconds" and seconds > DATES[0] and _is_rounded(text):
-            raise ValueError(
-                f"the time {text!r} has lost its last digits, as in a spreadsheet's narrow column; "
-                "export it again in full"
-            )
+        if kind == "seconds":
+            _check_digits(text)
+            _check_size(seconds)
         if self.kind not in ("", kind):
             raise ValueError(f"the time {text!r} is {kind}, after rows with {self.kind}; use one")
         self.kind = kind
         return seconds
 
 
-def _is_rounded(number: str) -> bool:
-    return int(decimal.Decimal(number.replace(",", ".")).as_tuple().exponent) > 2
+def _check_size(seconds: float) -> None:
+    if seconds >= DATES[1]:
+        raise ValueError(
+            f"the time {seconds:.0f} is too large for seconds; "
+            "divide milliseconds by 1000, or write dates like 2024-01-31 14:05:00"
+        )
+
+
+def _check_digits(text: str) -> None:
+    number = decimal.Decimal(text.replace(",", "."))
+    if number > DATES[0] and int(number.as_tuple().exponent) > 2:
+        raise ValueError(
+            f"the time {text!r} has lost its last digits, as in a spreadsheet's narrow column; "
+            "export it again in full"
+        )
 
 
 def _date(text: str) -> tuple[str, float]:

@@ -30,6 +30,7 @@ def test_the_sequence_loss_equals_equations_3_to_6():
 def test_the_negative_is_the_nearest_other_person_at_each_step():
     fused, positives = rng.normal(size=(4, 3, 6)), rng.normal(size=(4, 6))
     person = np.array([0, 1, 0, 2])
+    positives[2] = fused[0, 0] + 0.1  # The nearest of all, but of the same person.
     d_pos, d_neg = losses.hard_fusion_distances(fused, positives, person)
     for row, step in np.ndindex(4, 3):
         each = np.linalg.norm(fused[row, step] - positives, axis=1)
@@ -63,3 +64,9 @@ def test_the_pair_losses_equal_their_cross_entropies():
         rows = -(np.log(odds[i, i] / odds[i].sum()) + np.log(odds[i, i] / odds[:, i].sum())) / 2
         assert losses.balanced_pair_loss(similarity)[i] == pytest.approx(pairs, rel=1e-5)
         assert losses.row_softmax_loss(similarity)[i] == pytest.approx(rows, rel=1e-5)
+
+
+def test_near_features_keep_their_small_distances():
+    points = rng.normal(0, 0.01, (5, 4)).astype(np.float32)
+    expected = np.linalg.norm(points[:2, None] - points[2:], axis=-1)
+    np.testing.assert_allclose(losses.pairwise_distances(points[:2], points[2:]), expected, 1e-4)

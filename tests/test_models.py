@@ -14,6 +14,7 @@ from flax.traverse_util import flatten_dict
 from reid_jax import UserError, devices
 from reid_jax.models import convolution
 from reid_jax.models.backbone import Architecture, Backbone
+from reid_jax.models.norm import BatchNorm
 from reid_jax.models.pretrained import import_trunk
 from reid_jax.models.siamese import SIZE, SiameseNetwork
 from reid_jax.models.torch_file import read_state_dict
@@ -64,6 +65,19 @@ def test_pooling_equals_flaxs(size, padding, shape):
     x = rng.random((2, *shape, 3), np.float32)
     expected = nn.max_pool(x, (size, size), (2, 2), [(padding, padding)] * 2)
     np.testing.assert_array_equal(convolution.max_pool(x, size, padding), expected)
+
+
+def test_batch_normalisation_equals_flaxs_at_pytorchs_constants():
+    x = rng.normal(0.3, 0.02, (4, 3, 2, 5)).astype("f4")  # Little variance, so epsilon matters.
+    variables = {
+        "params": {"scale": rng.uniform(0.5, 2, 5), "bias": rng.normal(size=5)},
+        "batch_stats": {"mean": rng.normal(size=5), "var": rng.uniform(1e-4, 1e-3, 5)},
+    }
+    for train in (True, False):
+        ours = BatchNorm().apply(variables, x, train=train, mutable=["batch_stats"])
+        flaxs = nn.BatchNorm(not train, momentum=0.9, epsilon=1e-5)
+        theirs = flaxs.apply(variables, x, mutable=["batch_stats"])
+        jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 1e-3, 1e-4), ours, theirs)
 
 
 def shapes_of(architecture):

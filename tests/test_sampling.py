@@ -75,6 +75,30 @@ def test_a_batch_depends_on_its_step_and_not_on_those_before(seed, step):
         np.testing.assert_array_equal(used(step)["rows"], make()(step)["rows"])
 
 
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda person, camera, seed: samplers.RandomImages(person, len(person), seed),
+        lambda person, camera, seed: samplers.PKSampler(person, 4, 2, seed),
+        lambda person, camera, seed: samplers.CrossCameraPairs(person, camera, camera < 1, 4, seed),
+    ],
+)
+def test_batches_vary_with_step_and_seed_and_reach_every_image_under_its_own_label(make):
+    person, camera = labels(0)
+    batches = [make(person, camera, seed)(step) for seed in (0, 1) for step in range(100)]
+    assert len({tuple(batch["rows"]) for batch in batches}) > 190
+    assert set(np.concatenate([batch["rows"] for batch in batches])) == set(range(len(person)))
+    assert all((batch["person"] == person[batch["rows"]]).all() for batch in batches)
+
+
+def test_any_image_of_someone_seen_by_two_cameras_can_be_the_positive():
+    person, camera = labels(0)
+    sample = samplers.CameraSequences(person, camera, 6, 0)
+    positives = np.concatenate([sample(step)["rows"][:, 0] for step in range(200)])
+    usable = [len(set(camera[person == each])) > 1 for each in person]
+    assert set(positives) == set(np.flatnonzero(usable))
+
+
 def test_too_few_people_are_refused_with_both_numbers():
     with pytest.raises(UserError, match=r"16 people.*only 3"):
         samplers.PKSampler(np.arange(3), 16, 4, 0)

@@ -119,10 +119,12 @@ def test_unlabelled_crops_are_ranked_but_never_sought_or_learned_from():
     assert len(seen) == (train != "").sum() < len(train)
 
 
-def test_a_feature_file_accounts_for_junk_and_for_arrays_that_it_does_not_use():
+def test_score_counts_junk_and_the_arrays_that_it_does_not_use(tmp_path, capsys):
     arrays = feature_arrays() | {"format_version": "1.0", "gallery_times": [0]}
     arrays["gallery_person"][[2, 5]] = -1
-    assert FeatureSet.from_arrays(arrays).notes == (
-        "Left out 1 unused array(s): gallery_times.",
-        "Left out 2 junk gallery row(s), of person -1: 2, 5.",
-    )
+    np.savez(tmp_path / "f.npz", **arrays)
+    cli("score", tmp_path / "f.npz", "--protocols", "cmc")
+    assert capsys.readouterr().err.splitlines() == [
+        f"{tmp_path}/f.npz: Left out 1 unused array(s): gallery_times.",
+        f"{tmp_path}/f.npz: Left out 2 junk gallery row(s), of person -1: 2, 5.",
+    ]

@@ -56,6 +56,12 @@ def test_each_frame_has_its_own_time(tmp_path, name, codec):
     assert [frame.number for frame in frames] == list(range(len(times))) and not video.notes
 
 
+def test_frames_that_an_avi_stores_out_of_order_are_timed_in_order(tmp_path):
+    times = np.arange(30) / 25
+    video = Video(record(tmp_path / "a.avi", times, walker(0), "libx264"))
+    assert [frame.time for frame in video.frames()] == pytest.approx(times)
+
+
 @pytest.mark.parametrize("name", ["a.mkv", "a.mov", "a.avi"])
 def test_what_follows_damage_is_read_with_its_own_times_and_numbers(tmp_path, name):
     record(tmp_path / name, np.arange(200) / 25, clock)

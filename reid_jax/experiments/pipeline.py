@@ -109,8 +109,7 @@ class Pipeline:
         if self.model:
             self.model.check_made(features)
             self._refuse_trained_on(self.model, features)
-        for message in features.notes:
-            self.record.note(message)
+        self.record.notes += [each for each in features.notes if each not in self.record.notes]
         return self._as_evaluated(features.normalized() if data.normalize else features)
 
     def trials(self, protocol: str) -> Trials:
@@ -124,7 +123,7 @@ class Pipeline:
         self.record.stages["backbone"] = folder
         # Unless told otherwise, in float32 as `search` is, so that one crop gives one vector.
         precision = self.config.train.precision.replace("auto", "float32")
-        embedder = Embedder(Run({"backbone": folder}).backbone, precision)
+        embedder = Embedder((self.model or Run({"backbone": folder})).backbone, precision)
         inputs = {
             "backbone": embedder.fingerprint,
             "precision": self.config.train.precision,

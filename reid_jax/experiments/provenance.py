@@ -25,7 +25,7 @@ def models(pipeline: Pipeline) -> dict[str, Any]:
         }
         for roles in ROLES.values()
         for role in roles
-        if role in stages
+        if role in stages and stages[role].exists()
     }
 
 
@@ -47,6 +47,8 @@ def own_settings(model: Run, section: str) -> dict[str, Any]:
 def effective_config(pipeline: Pipeline) -> dict[str, Any]:
     """Return the config, with a borrowed model's own settings in place of those it never had."""
     values = dataclasses.asdict(pipeline.config)
+    if pipeline.config.data.features:
+        values["backbone"] = {}
     if pipeline.model:
         for section in borrowed_sections(pipeline.config):
             values[section] = own_settings(pipeline.model, section)

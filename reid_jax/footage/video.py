@@ -54,6 +54,7 @@ class Video:
         with self._opened() as stream:
             self.rate = float(stream.average_rate or stream.guessed_rate or 25)  # It may vary.
             self.duration = (stream.container.duration or 0) / self._av.time_base  # 0 if unknown.
+            self._is_avi = stream.container.format.name == "avi"
 
     @property
     def notes(self) -> list[str]:
@@ -91,6 +92,7 @@ class Video:
 
     def _decoded(self, stream: Any) -> Iterator[Any]:
         """Yield the frames in the order shown, and None at each sign of damage."""
+        stamp = -1
         for packet in self._packets(stream):
             if packet is None or packet.is_corrupt:
                 yield None
@@ -100,13 +102,15 @@ class Video:
                 yield None
                 continue
             for frame in frames:
+                if self._is_avi:  # It stamps frames in the order stored, which is not that shown.
+                    delay = stream.codec_context.reorder_depth
+                    frame.pts = stamp = stamp + 1 if frame.dts is None else frame.dts - delay
                 yield from [None, frame] if frame.is_corrupt else [frame]
 
     def _packets(self, stream: Any) -> Iterator[Any]:
         """Yield the packets, and None where the container has lost some."""
         # AVI times a packet by counting those before it, so after a loss only its index knows.
-        is_avi = stream.container.format.name == "avi"
-        indexed = {e.pos + 8: e.timestamp for e in stream.index_entries} if is_avi else {}
+        indexed = {e.pos + 8: e.timestamp for e in stream.index_entries} if self._is_avi else {}
         packets, behind, reached = stream.container.demux(stream), 0, 0
         while True:
             with self._complaints() as complaints:
@@ -118,18 +122,19 @@ class Video:
                 yield None
             if packet is None or not packet.size:
                 break
-            if packet.pos in indexed and packet.pts is not None:
+            if packet.pos in indexed:
                 if (now_behind := indexed[packet.pos] - packet.dts) != behind:
                     behind = now_behind
                     yield None
-                packet.pts, packet.dts = packet.pts + behind, packet.dts + behind
-            reached = max(reached, (packet.pts or 0) + (packet.duration or 0))
+                packet.dts += behind
+            reached = max(reached, (packet.dts or 0) + (packet.duration or 0))
             yield packet
         flush = self._av.Packet()  # An empty one brings out the frames that are held back.
         flush.time_base = stream.time_base
         yield flush
-        promised = (stream.start_time or 0) + (stream.frames if is_avi else stream.duration or 0)
-        if complaints or (reached and (promised - reached) * stream.time_base > SLACK_SECONDS):
+        # A header that does not count frames may give the length of the sound instead.
+        promised = stream.frames and (stream.frames if self._is_avi else stream.duration or 0)
+        if complaints or (promised - reached) * stream.time_base > SLACK_SECONDS:
             yield None
 
     @contextlib.contextmanager
