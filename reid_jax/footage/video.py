@@ -14,6 +14,7 @@ SUFFIXES = (
     *(".mpg", ".mpeg", ".mts", ".m2ts", ".ts", ".dav", ".h264", ".264", ".h265", ".hevc"),
 )
 HELD_BACK = 6  # Frames that a decoder may reorder. A loss can show this long after its cause.
+PROBED = 250  # Frames that FFmpeg may read ahead on opening a file, and meet damage in.
 SLACK_SECONDS = 1.0  # By which a video may end before its header says.
 
 
@@ -51,7 +52,10 @@ class Video:
         self.path, self._av = path, import_extra("av", "video")
         self.damage: list[Damage] = []  # What the latest pass over the frames has met.
         self._timed = True
-        with self._opened() as stream:
+        with self._complaints() as complaints, self._opened() as stream:
+            self._damaged_early = any(
+                name == stream.container.format.name for _, name, _ in complaints
+            )
             self.rate = float(stream.average_rate or stream.guessed_rate or 25)  # It may vary.
             self.duration = (stream.container.duration or 0) / self._av.time_base  # 0 if unknown.
             self._is_avi = stream.container.format.name == "avi"
@@ -63,24 +67,26 @@ class Video:
         return damage if self._timed else [*damage, assumed]
 
     def frames(self) -> Iterator[Frame]:
-        self.damage = []
-        number, time, wary, origin, size = -1, -1 / self.rate, 0, None, None
+        # For `wary` more frames, a jump in time is a loss. Otherwise the camera's rate varies.
+        self.damage, wary = ([Damage(0)], PROBED) if self._damaged_early else ([], 0)
+        number, time, origin, size = -1, -1 / self.rate, None, None
         with self._opened() as stream:
             for decoded in self._decoded(stream):
                 if decoded is None:
                     if not wary:
                         self.damage.append(Damage(max(time, 0)))
-                    self.damage[-1].stop, wary = None, HELD_BACK
+                    self.damage[-1].stop, wary = None, max(wary, HELD_BACK)
                     continue
-                time = due = time + 1 / self.rate
+                due = time + 1 / self.rate
                 if decoded.time is None:
-                    self._timed = False
+                    time, self._timed = due, False
                 else:
                     origin = _start(stream, decoded) if origin is None else origin
+                    if wary and decoded.time - origin <= time:
+                        continue  # Damage has put it out of order, and it counts as lost.
                     time = decoded.time - origin
-                # Elsewhere, a late frame only means that the camera's rate varies.
                 lost = max(round((time - due) * self.rate), 0) if wary else 0
-                if lost or wary == HELD_BACK:
+                if wary and (lost or self.damage[-1].stop is None):
                     self.damage[-1].stop = time
                     self.damage[-1].lost_frames += lost
                 number, wary = number + lost + 1, max(wary - 1, 0)
