@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from reid_jax.errors import UserError, import_extra, listed
+from reid_jax.footage.salvage import decoded_frames, logged_errors
 
 SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".3gp", ".avi", ".mkv", ".webm", ".wmv", ".asf", ".flv", ".ogv"),
@@ -15,7 +16,6 @@ SUFFIXES = (
 )
 HELD_BACK = 6  # Frames that a decoder may reorder. A loss can show this long after its cause.
 PROBED = 250  # Frames that FFmpeg may read ahead on opening a file, and meet damage in.
-SLACK_SECONDS = 1.0  # By which a video may end before its header says.
 
 
 @dataclass(frozen=True)
@@ -52,13 +52,10 @@ class Video:
         self.path, self._av = path, import_extra("av", "video")
         self.damage: list[Damage] = []  # What the latest pass over the frames has met.
         self._timed = True
-        with self._complaints() as complaints, self._opened() as stream:
-            self._damaged_early = any(
-                name == stream.container.format.name for _, name, _ in complaints
-            )
+        with logged_errors() as errors, self._opened() as stream:
+            self._damaged_early = stream.container.format.name in (name for _, name, _ in errors)
             self.rate = float(stream.average_rate or stream.guessed_rate or 25)  # It may vary.
             self.duration = (stream.container.duration or 0) / self._av.time_base  # 0 if unknown.
-            self._is_avi = stream.container.format.name == "avi"
 
     @property
     def notes(self) -> list[str]:
@@ -71,7 +68,7 @@ class Video:
         self.damage, wary = ([Damage(0)], PROBED) if self._damaged_early else ([], 0)
         number, time, origin, size = -1, -1 / self.rate, None, None
         with self._opened() as stream:
-            for decoded in self._decoded(stream):
+            for decoded in decoded_frames(stream):
                 if decoded is None:
                     if not wary:
                         self.damage.append(Damage(max(time, 0)))
@@ -95,67 +92,6 @@ class Video:
                 yield Frame(number, time, size, decoded)
         if size is None:
             raise self._unreadable("it has no whole frame")
-
-    def _decoded(self, stream: Any) -> Iterator[Any]:
-        """Yield the frames in the order shown, and None at each sign of damage."""
-        stamp = -1
-        for packet in self._packets(stream):
-            if packet is None or packet.is_corrupt:
-                yield None
-            try:
-                frames = [] if packet is None else stream.decode(packet)
-            except self._av.FFmpegError:
-                yield None
-                continue
-            for frame in frames:
-                if self._is_avi:  # It stamps frames in the order stored, which is not that shown.
-                    delay = stream.codec_context.reorder_depth
-                    frame.pts = stamp = stamp + 1 if frame.dts is None else frame.dts - delay
-                yield from [None, frame] if frame.is_corrupt else [frame]
-
-    def _packets(self, stream: Any) -> Iterator[Any]:
-        """Yield the packets, and None where the container has lost some."""
-        # AVI times a packet by counting those before it, so after a loss only its index knows.
-        indexed = {e.pos + 8: e.timestamp for e in stream.index_entries} if self._is_avi else {}
-        packets, behind, reached = stream.container.demux(stream), 0, 0
-        while True:
-            with self._complaints() as complaints:
-                try:
-                    packet = next(packets, None)
-                except self._av.FFmpegError:
-                    packet, complaints = None, [True]
-            if complaints:
-                yield None
-            if packet is None or not packet.size:
-                break
-            if packet.pos in indexed:
-                if (now_behind := indexed[packet.pos] - packet.dts) != behind:
-                    behind = now_behind
-                    yield None
-                packet.dts += behind
-            reached = max(reached, (packet.dts or 0) + (packet.duration or 0))
-            yield packet
-        flush = self._av.Packet()  # An empty one brings out the frames that are held back.
-        flush.time_base = stream.time_base
-        yield flush
-        # A header that does not count frames may give the length of the sound instead.
-        promised = stream.frames and (stream.frames if self._is_avi else stream.duration or 0)
-        if complaints or (promised - reached) * stream.time_base > SLACK_SECONDS:
-            yield None
-
-    @contextlib.contextmanager
-    def _complaints(self) -> Iterator[list[Any]]:
-        """Collect FFmpeg's errors. A container that skips damage says so only in its log."""
-        log = self._av.logging
-        level, skip_repeated = log.get_level(), log.get_skip_repeated()
-        log.set_level(log.ERROR)
-        log.set_skip_repeated(False)
-        try:
-            with log.Capture() as messages:
-                yield messages
-        finally:
-            log.set_level(level)
-            log.set_skip_repeated(skip_repeated)
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[Any]:
