@@ -3,7 +3,7 @@
 import dataclasses
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -155,6 +155,8 @@ class FeatureSet:
         if len(set(widths.values())) > 1:
             found = ", ".join(f"{key} is {width} wide" for key, width in widths.items())
             raise UserError(f"{name}: {found}. Embed every split with the same model.")
+        if "format_version" not in arrays:  # reid-jax itself writes seconds.
+            _check_times(splits.values(), name)
         model, root = (str(arrays.get(key, "")) for key in ("model", "root"))
         return cls(splits, name, model, root, tuple(notes))
 
@@ -225,13 +227,14 @@ def _read_mat(file: Any, name: str) -> dict[str, np.ndarray]:
 def _read_split(arrays: Mapping[str, Any], split: str, name: str) -> Crops:
     keys = {field.name: f"{split}_{field.name}" for field in dataclasses.fields(Crops)}
     columns = {column: arrays[key] for column, key in keys.items() if key in arrays}
-    crops = _checked(columns, f"{name}: `{split}_")
-    if crops.time is not None and "format_version" not in arrays:  # reid-jax writes seconds.
-        try:
-            check_unit(crops.time)
-        except ValueError as error:
-            raise UserError(f"{name}: `{split}_time` cannot be read: {error}.") from error
-    return crops
+    return _checked(columns, f"{name}: `{split}_")
+
+
+def _check_times(splits: Iterable[Crops], name: str) -> None:
+    try:
+        check_unit(np.concatenate([[], *(c.time for c in splits if c.time is not None)]))
+    except ValueError as error:
+        raise UserError(f"{name}: its `_time` arrays cannot be read: {error}.") from error
 
 
 def _without_junk(crops: Crops, split: str, name: str) -> tuple[Crops, list[int]]:

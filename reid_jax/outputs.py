@@ -73,8 +73,10 @@ def _moving(scratch: files.Path) -> list[str]:
 
 def _clear(scratch: files.Path) -> None:
     """Remove all that an unfinished command wrote, also what it had begun to move out."""
-    moved = [scratch.parent / name for name in _moving(scratch) if name]
-    for path in (*moved, *(scratch.iterdir() if scratch.exists() else ())):
+    if not scratch.exists():  # A bucket has no empty folders.
+        return
+    moved = [each for each in scratch.parent.iterdir() if each.name in _moving(scratch)]
+    for path in (*moved, *scratch.iterdir()):
         if path.is_dir():
             path.rmtree()
         elif path.name != files.LOCK:

@@ -84,6 +84,14 @@ def test_a_wrongly_typed_exif_tag_does_not_stop_the_turn():
     np.testing.assert_allclose(np.asarray(images.decode(data, "crop"))[..., 0], GREY, atol=2)
 
 
+@pytest.mark.parametrize("mode", ["1", "PA", "RGBa", "RGBX", "YCbCr", "HSV", "I;16B", "F"])
+def test_a_pil_image_of_any_mode_is_seen(mode):
+    source = Image.fromarray(np.where(GREY > 100, 255, 0).astype(np.uint8))
+    between = {"RGBa": "RGBA", "I;16B": "I"}.get(mode, "RGB")
+    seen = images.as_seen(source.convert(between).convert(mode), "crop")
+    np.testing.assert_allclose(seen, source.convert("RGB"), atol=1)
+
+
 def cut_out():
     """Return a crop with a clear margin and a half-clear row, and what a viewer sees of it."""
     alpha = np.pad(np.full((24, 8), 255), 4)

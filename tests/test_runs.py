@@ -3,13 +3,15 @@ import re
 import shutil
 
 import filelock
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from conftest import QUICK, cli, feature_arrays, python, refusal, results_of, rows_by_key
 
-from reid_jax import FeatureSet, Run, files, score
+from reid_jax import FeatureSet, Run, UserError, files, score
 from reid_jax.data import pedestrians
 from reid_jax.matching.methods import COMPARED
+from reid_jax.workdir.checkpoints import Checkpoints
 
 FEATURES = ["--config.fusion.steps=20", "--config.fusion.width=16", "--config.fusion.batch_size=8"]
 
@@ -318,3 +320,13 @@ def test_a_test_image_that_copies_a_training_image_is_said_in_the_results(workdi
     shutil.copy(root / features.training(held_out=False).path[0], root / copy)
     cli("run", "cmc", *QUICK, "--workdir", workdir, "--eval_only")
     assert re.match(f"1 test .* copies .*{copy}", results_of(workdir, "cmc")["meta"]["notes"][-1])
+
+
+def test_a_cut_off_checkpoint_is_named_with_its_mend(tmp_path):
+    folder, state = files.absolute(tmp_path), {"weights": jnp.arange(1000.0)}
+    with Checkpoints(folder) as checkpoints:
+        checkpoints.save(10, state)
+    for path in tmp_path.glob("10/**/d/*"):
+        path.write_bytes(path.read_bytes()[:20])
+    with Checkpoints(folder) as checkpoints, pytest.raises(UserError, match=r"(?s)/10 .*remove it"):
+        checkpoints.restore(state)

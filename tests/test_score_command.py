@@ -5,7 +5,7 @@ import pytest
 import scipy.io
 from conftest import cli, feature_arrays, python, refusal
 
-from reid_jax import FeatureSet, score
+from reid_jax import FeatureSet, UserError, score
 
 
 def test_score_prints_tables_and_writes_the_same_rows(feature_file, tmp_path, capsys):
@@ -66,7 +66,6 @@ def with_nan(features):
         ("query_features", lambda a: a * 1e20, "e+20, where distances cannot be computed"),
         ("query_features", lambda a: a * 1e-25, "e-25, where distances cannot be computed"),
         ("query_time", lambda a: 1.7e12 + a, "too large for seconds"),
-        ("query_time", lambda a: 45322 + a / 86400, "date serials"),
     ],
 )
 def test_a_faulty_array_is_named(tmp_path, key, change, message):
@@ -128,3 +127,12 @@ def test_score_counts_junk_and_the_arrays_that_it_does_not_use(tmp_path, capsys)
         f"{tmp_path}/f.npz: Left out 1 unused array(s): gallery_times.",
         f"{tmp_path}/f.npz: Left out 2 junk gallery row(s), of person -1: 2, 5.",
     ]
+
+
+def test_date_serials_are_told_from_seconds_over_the_whole_file():
+    arrays = feature_arrays()
+    serials = {key: 45322 + arrays[key] / 86400 for key in arrays if key.endswith("time")}
+    with pytest.raises(UserError, match="date serials"):
+        FeatureSet.from_arrays(arrays | serials)
+    one = FeatureSet.from_arrays(arrays | {"query_time": serials["query_time"]})
+    np.testing.assert_array_equal(one["query"].time, serials["query_time"])

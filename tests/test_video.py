@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from conftest import cli
 
+from reid_jax.data.layouts import table
 from reid_jax.footage.video import Video
 
 SCENE = np.random.default_rng(0).integers(150, 170, (120, 240, 3), np.uint8)
@@ -117,3 +118,17 @@ def test_a_walker_is_one_track_at_any_frame_rate(tmp_path, times, start, rate):
     in_view = [time for time in times if 0 < round(40 * (time - start)) < 220]
     assert len(rows) >= 0.9 * len(in_view)
     assert {float(row["time"]) for row in rows} <= set(np.round(in_view, 3))
+
+
+def test_an_interrupted_extraction_can_be_run_again(tmp_path, monkeypatch):
+    flags = [record(tmp_path / "door.mkv", np.arange(18) / 2, walker(1)), "--out", tmp_path / "out"]
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(table, "write", interrupt)
+        cli("extract", *flags)
+    assert not (tmp_path / "out").exists()
+    cli("extract", *flags)
+    assert (tmp_path / "out/records.csv").exists()

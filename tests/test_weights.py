@@ -38,7 +38,7 @@ def test_every_format_gives_the_values_that_pytorch_saved(name):
 
 def test_what_a_checkpoint_holds_beside_the_model_is_said(capsys):
     read_weights(str(FILES / "zip.pth"))
-    assert "beside `model_state_dict`: best, ema." in capsys.readouterr().err
+    assert "beside `model_state_dict`: best, ema.state_dict." in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -138,13 +138,13 @@ def _eight_bits(image: Image.Image, name: object) -> Image.Image:
     if not image.mode.startswith(("I", "F")) and image.mode != "L":
         return image
     values = np.asarray(image)
-    depth = next((bits for bits in DEPTHS if values.max() <= 2**bits - 1), None)
+    depth = next((bits for bits in DEPTHS if values.max() < 2**bits), None)
     if depth is None or values.min() < 0:
         raise UserError(
             f"{name} has values from {values.min()} to {values.max()}, which fit no usual depth. "
             "Save it with values from 0 to 255."
         )
-    scaled = values * 255.0 if depth == 1 else values // 2 ** (depth - 8)
+    scaled = values.clip(0, 1) * 255.0 if depth == 1 else values // 2 ** (depth - 8)
     return Image.fromarray(scaled.round().astype(np.uint8))
 
 

@@ -18,7 +18,7 @@ from reid_jax.progress import note
 
 Variables = dict[str, Any]
 
-SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".tar", ".ckpt")
+SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".tar", ".ckpt", ".t7")
 TORCH_LEAVES = {"kernel": "weight", "scale": "weight", "mean": "running_mean", "var": "running_var"}
 WRAPPERS = re.compile(r"^((module|model|backbone|base|_orig_mod)\.)+")
 CLASSIFIER = re.compile(r"(fc|head)\.(weight|bias)|classifier\..*")  # Of any depth.

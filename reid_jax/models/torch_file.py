@@ -127,10 +127,16 @@ def read_state_dict(data: bytes, name: object) -> StateDict:
             f"{name} is not a PyTorch state dict, or is cut off ({error}). Copy it again."
         ) from error
     usual = [place for key in USUAL_KEYS for place in found if place.split(".")[-1] == key]
-    # At the top of a checkpoint, a lone tensor is a score or a random state.
-    choices = usual[:1] or [place for place in found if place] or list(found)
+    usual.sort(key=lambda place: place.count("."))
+    # At the top of a checkpoint, a tensor with a plain name is a score or a random state.
+    others = [place for place in found if place or any("." in key for key in found[place])]
+    choices = usual[:1] or others or list(found)
     if len(choices) != 1:
-        held = f"several sets of weights ({listed(choices)})" if choices else "no state dict"
+        held = (
+            f"several sets of weights ({listed(place or 'the top' for place in choices)})"
+            if choices
+            else "no state dict"
+        )
         raise UserError(f"{name} holds {held}. Save one with torch.save(model.state_dict(), PATH).")
     state = found.pop(choices[0])
     if rest := [each for place in found for each in ([place] if place else found[place])]:

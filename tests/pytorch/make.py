@@ -32,7 +32,7 @@ def checkpoints():
     checkpoint = {
         "best": torch.tensor(0.9),
         "optimizer": optimiser.state_dict(),
-        "ema": {"whole": GRID * 2},
+        "ema": {"state_dict": {"whole": GRID * 2}},
         "model_state_dict": state,
     }
     torch.save(checkpoint, HERE / "zip.pth")

@@ -22,7 +22,7 @@ from reid_jax.features import JUNK
 
 # A reader returns None where the path is not in its layout.
 LAYOUTS: dict[str, Callable[[files.Path], Dataset | None]] = {
-    "a CSV with the columns path,person,camera": table.read,
+    "a CSV with the columns path, person and camera": table.read,
     "the output of `reid-jax prepare`": prepared.read,
     "MSMT17": msmt17.read,
     "a folder for each split, as in Market-1501": split_folders.read,
