@@ -82,15 +82,6 @@ def locked(folder: Path, busy: str) -> Iterator[None]:
         yield
 
 
-def check_not_input(output: PathLike | None, *inputs: PathLike) -> None:
-    if output and os.path.realpath(absolute(output)) in map(
-        os.path.realpath, map(absolute, inputs)
-    ):
-        raise UserError(
-            f"{output} is also an input, and would be overwritten. Choose another name."
-        )
-
-
 def write(path: PathLike, content: bytes | str) -> None:
     with replacing(path) as file:
         file.write(content.encode() if isinstance(content, str) else content)

@@ -25,13 +25,17 @@ class Kind(NamedTuple):
 FEATURES = Kind("a feature file", rb"^PK.{28}format_version\.npy")
 RESULTS = Kind("a results file", rb'^{\s*"format_version": \d+,\s*"rows"')
 STRIP = Kind("a strip", rb"^\x89PNG.*Software\0reid-jax")
+LOG = Kind("a console log", rb"^SQLite format 3\0.{44}\0\0\0[^\0]")  # With a version of its own.
 
 
 def check(output: files.PathLike | None, kind: Kind, *inputs: files.PathLike | None) -> None:
     """Refuse, before any work, an output file that would destroy anything but its own kind."""
     if not output or not (path := files.absolute(output)).exists():
         return
-    files.check_not_input(output, *filter(None, inputs))
+    if os.path.realpath(path) in (os.path.realpath(files.absolute(i)) for i in inputs if i):
+        raise UserError(
+            f"{output} is also an input, and would be overwritten. Choose another name."
+        )
     is_file = not path.is_dir() if files.is_remote(path) else os.path.isfile(path)
     head = files.read(path, length=128) if is_file else None
     if head is None or (head and not re.search(kind.mark, head, re.DOTALL)):

@@ -109,8 +109,8 @@ def test_subfolders_name_people_where_files_do_not(tmp_path):
     dataset = load_dataset(tmp_path)
     (_, query, gallery) = rows = labels(dataset)
     assert [row[::2] for row in rows] == [("a", "train"), ("b", "query"), ("b", "gallery")]
-    assert query[1] != gallery[1] and "no camera" in dataset.notes[-1]
-    assert "gallery/loose.jpg" in dataset.notes[1]
+    assert query[1] != gallery[1] and "no camera" in dataset.notes[1]
+    assert "gallery/loose.jpg" in dataset.notes[2]
 
 
 def test_an_image_in_another_persons_folder_is_named(tmp_path):

@@ -1,7 +1,9 @@
 """An output is whole or absent, destroys nothing, and can be made again after an interruption."""
 
+import contextlib
 import os
 import signal
+import sqlite3
 import subprocess
 import sys
 
@@ -11,6 +13,7 @@ from PIL import Image
 
 from reid_jax import Run, UserError, files, outputs
 from reid_jax.data.layouts import load_dataset
+from reid_jax.retrieval.log import Log
 
 
 def test_results_replace_only_results(feature_file, tmp_path):
@@ -28,6 +31,37 @@ def test_results_replace_only_results(feature_file, tmp_path):
     cli(*flags, tmp_path / "out.json")
     cli(*flags, tmp_path / "out.json", "--seed", 3)
     assert '"seed": 3' in (tmp_path / "out.json").read_text()
+
+
+def test_features_and_strips_replace_only_their_own_kind(run, people, tmp_path):
+    site, gallery = tmp_path / "site", tmp_path / "g.npz"
+    site.mkdir()
+    for name, crop in zip("ab", sorted(people.glob("gate/*"))):
+        Image.open(crop).save(site / f"{name}.png")
+    (site / "records.csv").write_text("path,camera\na.png,door\nb.png,door\n")
+    embed = ["embed", site, "--model", run, "--out"]
+    search = ["search", site / "a.png", "--model", run, "--gallery", gallery, "--strip"]
+    for _ in range(2):
+        cli(*embed, gallery)
+        cli(*search, tmp_path / "strip.png")
+    for verb, precious in (
+        (embed, site / "records.csv"),
+        (embed, Run.load(run).stages["features"]),
+        (search, gallery),
+        (search, site / "a.png"),
+        (search, site / "b.png"),
+    ):
+        before = precious.read_bytes()
+        assert "overwritten" in refusal(*verb, precious) and precious.read_bytes() == before
+
+
+def test_the_console_does_not_log_into_another_programs_database(tmp_path):
+    with contextlib.closing(sqlite3.connect(tmp_path / "own.db")) as database:
+        database.execute("CREATE TABLE visitors (name)")
+    flags = ["--model", tmp_path / "absent", "--log", tmp_path / "own.db"]
+    assert "is not a console log" in refusal("serve", *flags)
+    Log(str(tmp_path / "log.db"))
+    assert "no finished run" in refusal("serve", *flags[:-1], tmp_path / "log.db")
 
 
 KILLED = """

@@ -297,7 +297,7 @@ def test_results_describe_the_model_that_made_them(kind, request, run, people, t
     cli(*flags, "--config.backbone.steps=60")
     meta, trained = results_of(tmp_path, "cmc")["meta"], results_of(run)["meta"]
     assert meta["config"]["backbone"]["steps"] == 60 and "held_out" not in meta["config"]["data"]
-    assert meta["config"]["fusion"].get("width") == (32 if kind == "run" else None)
+    assert meta["config"]["fusion"]["width"] == 32
     model, own = meta["models"]["backbone"], trained["models"]["backbone"]
     assert model["fingerprint"] == own["fingerprint"] == Run.load(run).features().model
     assert model["trained_with"] == own["trained_with"] and own["trained_with"]["seed"] == 0

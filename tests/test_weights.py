@@ -11,7 +11,7 @@ from conftest import ROOT
 from flax.traverse_util import flatten_dict
 from pytorch import seeded
 
-from reid_jax import UserError
+from reid_jax import Run, UserError
 from reid_jax.models.backbone import Architecture, Backbone
 from reid_jax.models.pretrained import (
     import_torchreid,
@@ -115,3 +115,9 @@ def test_resized_positions_keep_the_token_and_tell_rows_from_columns():
     rows, columns = resized[1:].T.reshape(2, 16, 8)
     np.testing.assert_allclose(columns, np.tile(np.arange(8), (16, 1)), atol=1e-5)
     np.testing.assert_allclose(rows[4:12, 0], np.arange(4, 12) / 2 - 0.25, atol=1e-5)
+
+
+def test_a_run_that_only_scored_a_checkpoint_does_not_claim_its_training_images(run, tmp_path):
+    stages = Run.load(run).stages
+    assert Run(stages).training_signatures is not None
+    assert Run(stages | {"backbone": tmp_path / "model.pth"}).training_signatures is None

@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> None:
-    from reid_jax import devices, files
+    from reid_jax import devices, outputs
     from reid_jax.data.layouts import load_dataset
     from reid_jax.errors import UserError
     from reid_jax.features import FeatureSet
@@ -24,9 +24,10 @@ def execute(args: argparse.Namespace) -> None:
     from reid_jax.retrieval.log import log_beside
     from reid_jax.retrieval.run import Run
 
-    files.check_not_input(args.out, args.root, args.model)
+    run = Run.load(args.model)
+    outputs.check(args.out, outputs.FEATURES, args.root, args.model, *run.stages.values())
     devices.cache_compiled_code()
-    embedder = Embedder(Run.load(args.model).backbone, args.precision)
+    embedder = Embedder(run.backbone, args.precision)
     dataset = load_dataset(args.root, allow_unlabelled=True).checked(args.skip_bad_images)
     features = embedder.embed_dataset(dataset.as_gallery() if args.as_gallery else dataset)
     with contextlib.suppress(UserError):  # A log of version 1 can be read only with its own file.

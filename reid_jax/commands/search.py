@@ -35,11 +35,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> None:
-    from reid_jax import devices, files
+    from reid_jax import devices, outputs
     from reid_jax.progress import note
     from reid_jax.retrieval.site import open_site
 
-    files.check_not_input(args.strip, *args.images)
+    outputs.check(args.strip, outputs.STRIP, args.gallery, *args.images)
     devices.cache_compiled_code()
     run, gallery, *_ = open_site(args.model, args.gallery, args.root, args.false_match_rate)
     search = run.search(
@@ -72,7 +72,7 @@ def _write_strip(path: str, queries: list[str], gallery: "Gallery", hits: list["
         raise UserError(options.NO_PICTURES)
     found = [images.decode(data or b"", hit.path) for data, hit in zip(pictures, hits)]
     strip = picture_strip([Folder("").open(query) for query in queries], found)
-    files.write(path, images.encode(strip, "PNG"))
+    files.write(path, images.signed_png(strip))
 
 
 def _print(

@@ -28,13 +28,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> None:
     for module in ("fastapi", "uvicorn"):
         import_extra(module, "console")
-    from reid_jax import devices
+    from reid_jax import devices, outputs
     from reid_jax.console.access import Access
     from reid_jax.console.server import serve
     from reid_jax.console.service import ConsoleService
     from reid_jax.progress import note
     from reid_jax.retrieval.site import open_site
 
+    outputs.check(args.log, outputs.LOG, args.gallery)
     access = Access(args.host, args.token, tuple(args.allow_host))
     devices.cache_compiled_code()
     site = open_site(args.model, args.gallery, args.root, args.false_match_rate)

@@ -56,7 +56,7 @@ class Dataset:
     sources: tuple[str, ...] = ()  # The files that the records were read from, such as a CSV.
     benchmark: str = ""  # The published data set that this is the whole of, if any.
     left_out: tuple[tuple[str, Sequence[str]], ...] = ()  # Each reason, and its paths.
-    remarks: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()  # For the user: what was taken and left out, and any caveats.
     seeded_split: bool = False  # The split was drawn, and did not come with the data.
 
     def __len__(self) -> int:
@@ -68,19 +68,6 @@ class Dataset:
     @property
     def title(self) -> str:
         return f"{self.benchmark or self.layout} at {self.folder.root}"
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        """What was taken, what was left out and why, and whatever else the user should know."""
-        masks = np.count_nonzero(self.records.mask)
-        taken = f"Took {len(self):,} image(s)" + f" and {masks:,} mask(s)" * bool(masks)
-        rest = sum(len(paths) for _, paths in self.left_out)
-        reasons = (left_out_note(reason, paths) for reason, paths in self.left_out)
-        return (
-            f"{taken}, and left out {f'{rest:,}' if rest else 'nothing'}.",
-            *reasons,
-            *self.remarks,
-        )
 
     def split(self, name: str) -> Self:
         return self[self.records.split == name]
@@ -94,12 +81,18 @@ class Dataset:
         return dataclasses.replace(self, records=records)
 
     def noting(self, message: str) -> Self:
-        return dataclasses.replace(self, remarks=(*self.remarks, message))
+        return dataclasses.replace(self, notes=(*self.notes, message))
 
     def leaving_out(self, reason: str, paths: Sequence[str]) -> Self:
-        """Account for files that never became records."""
-        left_out = (*self.left_out, (reason, paths)) if paths else self.left_out
-        return dataclasses.replace(self, left_out=left_out)
+        """Account for files that are not among the records, and bring the totals up to date."""
+        left_out, notes = self.left_out, [n for n in self.notes if not n.startswith("Took ")]
+        if paths:
+            left_out += ((reason, paths),)
+            notes.append(left_out_note(reason, paths))
+        masks, rest = np.count_nonzero(self.records.mask), sum(len(each) for _, each in left_out)
+        taken = f"{len(self):,} image(s)" + f" and {masks:,} mask(s)" * bool(masks)
+        totals = f"Took {taken}, and left out {f'{rest:,}' if rest else 'nothing'}."
+        return dataclasses.replace(self, left_out=left_out, notes=(totals, *notes))
 
     def without(self, rows: np.ndarray, reason: str) -> Self:
         """Drop the marked rows, and account for their files."""

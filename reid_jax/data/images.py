@@ -5,7 +5,7 @@ import re
 import warnings
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, PngImagePlugin
 
 from reid_jax.errors import UserError
 
@@ -85,10 +85,17 @@ def pixels(image: Image.Image, size: Size) -> np.ndarray:
     return np.asarray(image.resize((size[1], size[0]), Image.Resampling.BILINEAR))
 
 
-def encode(image: Image.Image, format: str = "JPEG") -> bytes:
+def encode(image: Image.Image, format: str = "JPEG", **options: object) -> bytes:
     buffer = io.BytesIO()
-    image.save(buffer, format, quality=90)
+    image.save(buffer, format, quality=90, **options)
     return buffer.getvalue()
+
+
+def signed_png(image: Image.Image) -> bytes:
+    """Return a PNG that names reid-jax as its maker, so that it can be told from a user's own."""
+    text = PngImagePlugin.PngInfo()
+    text.add_text("Software", "reid-jax")
+    return encode(image, "PNG", pnginfo=text)
 
 
 def _open(data: bytes, name: object) -> Image.Image:
