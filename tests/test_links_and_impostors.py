@@ -1,7 +1,10 @@
 import numpy as np
+import pytest
+from conftest import feature_arrays
 
-from reid_jax import Crops
+from reid_jax import Crops, FeatureSet, Gallery, Search
 from reid_jax.matching import links
+from reid_jax.matching.calibration import Impostors
 from reid_jax.matching.methods import METHODS
 from reid_jax.matching.rank import refiner
 
@@ -27,3 +30,20 @@ def test_training_people_whiten_what_varies_within_a_person_and_not_between_peop
     vectors = space(crops.features).reshape(100, 4, -1)
     within, between = vectors.var(1, ddof=1).sum(-1).mean(), vectors.mean(1).var(0).sum()
     assert within < 0.15 * between  # As stored, it is 0.8 times as much.
+
+
+def test_an_impostor_is_seen_by_every_camera_before_any_repeats():
+    train = FeatureSet.from_arrays(feature_arrays(cameras=4, seen=1, crops=3))["train"]
+    cameras = Impostors(train).searches(4).camera.reshape(-1, 4)
+    assert (np.sort(cameras) == list("0123")).all() and len(np.unique(cameras, axis=0)) > 12
+
+
+def test_strangers_match_at_the_chosen_rate_through_the_index_too():
+    site = FeatureSet.from_arrays(feature_arrays(people=300, seen=1, noise=0.6))
+    present, query = site["gallery"].person.astype(int) < 60, site["query"]
+    gallery = Gallery(
+        site["gallery"][present], held_out=site["train"], false_match_rate=0.2, exact=False
+    )
+    strangers = query.features[query.person.astype(int) >= 60][:300]
+    matched = [Search(gallery, each, "unit_mean").rank(top=1)[0].match for each in strangers]
+    assert np.mean(matched) == pytest.approx(0.2, abs=0.08)
