@@ -171,7 +171,7 @@ def test_names_stay_text_in_the_report(tmp_path):
         (["fsp", "--config.operator.pages=2"], "no setting operator.pages"),
         (["fsp", "--config.model=nowhere"], "no finished run"),
         (["cmc:features", "--config.data.features=x", "--config.backbone.steps=9"], "no effect"),
-        (["cmc:demo", "--config.data.root=x", "--config.data.generated_people=9"], "no effect"),
+        (["cmc:demo", "--config.data.root=x", "--config.data.similar_clothes"], "no effect"),
         (["cmc", "--config.data.validation_seed=1"], "no effect"),
         (["cmc", "--config.data.test_people=9"], "no effect, as the data has its own split"),
     ],
@@ -233,7 +233,7 @@ def test_a_cut_off_test_image_is_named_first_or_skipped_on_request(workdir):
     assert f"{image} is damaged" in refusal(*flags, "--config.seed=1")
     assert stages(workdir).count("backbone") == 1
     cli(*flags, "--config.data.skip_bad_images", "--eval_only")
-    assert "Left out 1 bad image(s): " in results_of(workdir, "cmc")["meta"]["notes"][1]
+    assert "Left out 1 bad image(s): " in results_of(workdir, "cmc")["meta"]["notes"][-1]
 
 
 def test_a_nan_loss_names_its_step_and_keeps_the_last_checkpoint(

@@ -10,7 +10,6 @@ from reid_jax.experiments.earlier import dotted
 from reid_jax.experiments.pipeline import Pipeline
 from reid_jax.experiments.provenance import borrowed_sections, own_settings
 
-GENERATED = ("data.generated_people", "data.similar_clothes")
 DRAWN_SPLIT = ("data.test_people", "data.split_seed")
 
 
@@ -24,6 +23,9 @@ def refuse_idle_flags(pipeline: Pipeline, flagged: Collection[str]) -> None:
         for name in names:
             if name.startswith(starts) and name != "train.precision":
                 raise UserError(f"--config.{name} would have no effect, as {cause}. Leave it out.")
+    # Only noted, as the root may be where a run's own generated people have moved to.
+    if "data.generated_people" in names and (config.data.root or config.data.features):
+        pipeline.record.note("data.generated_people has no effect, as the data is given.")
 
 
 def _idle(pipeline: Pipeline, names: list[str]) -> Iterator[tuple[tuple[str, ...], str]]:
@@ -37,7 +39,7 @@ def _idle(pipeline: Pipeline, names: list[str]) -> Iterator[tuple[tuple[str, ...
     if data.features:
         yield ("backbone.",), "a feature file is already embedded"
     if data.root or data.features:
-        yield GENERATED, "the data is not generated"
+        yield ("data.similar_clothes",), "the data is not generated"
     if not data.validation:
         yield ("data.validation_seed",), "data.validation is 0"
     if set(names) & set(DRAWN_SPLIT) and not data.resplit and _has_own_split(data):
