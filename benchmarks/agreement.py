@@ -82,10 +82,9 @@ def gru(args, dataset):
 
 
 def siamese(args, dataset):
-    from reid_jax.retrieval.siamese import Siamese
-
     from reid_jax.data.feeds import Source
     from reid_jax.models.siamese import SIZE
+    from reid_jax.papers.siamese_cascade.scorer import Siamese
     from reid_jax.training.siamese import SiameseSettings, SiameseTask
     from reid_jax.workdir.model_files import StoredModel
 

@@ -4,6 +4,7 @@ import datetime
 import decimal
 import math
 import re
+from typing import Any
 
 import numpy as np
 
@@ -25,10 +26,23 @@ def shown(seconds: float | None) -> str:
     """Return text that `typed` reads back, to the microsecond. An unknown time gives none."""
     if seconds is None or math.isnan(seconds):
         return ""
-    if DATES[0] < seconds < DATES[1]:
+    if is_date(seconds):
         moment = datetime.datetime.fromtimestamp(seconds, datetime.UTC)
         return f"{moment:%Y-%m-%dT%H:%M:%S.%f}".rstrip("0").rstrip(".") + "Z"
     return f"{seconds:.6f}".rstrip("0").rstrip(".")
+
+
+def is_date(seconds: Any) -> Any:
+    """Tell dates from seconds into a recording, for a number or an array."""
+    return (DATES[0] < seconds) & (seconds < DATES[1])
+
+
+def within(times: np.ndarray, after: float = -math.inf, before: float = math.inf) -> np.ndarray:
+    """Mark the times from `after` up to `before`. Dates and other seconds are never compared."""
+    inside = (times >= after) & (times < before)
+    for bound in filter(math.isfinite, (after, before)):
+        inside &= is_date(times) == is_date(bound)
+    return inside
 
 
 def as_seconds(times: np.ndarray) -> np.ndarray:

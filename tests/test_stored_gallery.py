@@ -306,6 +306,15 @@ def test_mistakes_are_explained_and_change_nothing(site, days, tmp_path):
         site.open()
 
 
+def test_a_date_never_takes_seconds_into_a_recording(tmp_path, capsys):
+    site = StoredGallery(tmp_path / "site")
+    site.add(feature_file(tmp_path / "f.npz", feature_arrays()))
+    assert site.remove(before="2024-01-31") == 0 and "Kept" in capsys.readouterr().err
+    with pytest.raises(UserError, match="cannot be compared"):
+        Search(site.open(), np.ones(16), before="2024-01-31")
+    assert site.remove(before=2500) > 0
+
+
 def test_an_emptied_gallery_says_so_and_fills_again(site, days):
     site.remove(before="2030-01-01")
     with pytest.raises(UserError, match="no crops"):

@@ -61,7 +61,8 @@ def score(
     chosen = {name: method_named(name) for name in methods}
     check_usable(chosen, data["gallery"], data.training(held_out=False))
 
-    all_trials, notes = [], shortfalls(chosen, data["gallery"], data.training(held_out=False))
+    all_trials = []
+    notes = [*data.notes, *shortfalls(chosen, data["gallery"], data.training(held_out=False))]
     for name in dict.fromkeys(protocols or USUAL_PROTOCOLS):
         try:
             all_trials.append(PROTOCOLS[name](coverage, settings, seed))

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from reid_jax import times
 from reid_jax.features import Crops, Rows
 from reid_jax.labels import codes, natural_order
 from reid_jax.matching.inverted_file import InvertedFile
@@ -71,7 +72,7 @@ class Rankers:
             return self.slices[scope.cameras[0]]
         inside = np.isin(self.cameras, scope.cameras)[self._camera]
         if scope.has_window and (time := self.crops.time) is not None:
-            inside &= (time >= scope.after) & (time < scope.before)
+            inside &= times.within(time, scope.after, scope.before)
         return self._place[inside]
 
     def rows(self, scope: Scope) -> np.ndarray:

@@ -11,7 +11,7 @@ import numpy as np
 
 from reid_jax import files
 from reid_jax.errors import UserError
-from reid_jax.features import Crops, FeatureSet
+from reid_jax.features import UNKNOWN, Crops, FeatureSet
 from reid_jax.matching.methods import GRUS, Method
 from reid_jax.matching.signatures import among, other_people, signatures
 from reid_jax.models.pretrained import import_torchreid, is_weight_file
@@ -113,8 +113,8 @@ class Run:
         if train is None or train.person is None:
             return np.zeros(0, bool)
         if train.held_out is not None and train.held_out.any():
-            return train.held_out
-        return other_people(train, self.trained_on(train))
+            return train.held_out & (train.person != UNKNOWN)
+        return other_people(train, self.trained_on(train)) & (train.person != UNKNOWN)
 
     def search(
         self, pictures: Sequence[Picture], gallery: Gallery, method: str = "", **options: Any

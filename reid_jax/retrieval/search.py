@@ -68,8 +68,8 @@ class Search:
             -math.inf if after is None else times.typed(after, "after"),
             math.inf if before is None else times.typed(before, "before"),
         )
-        if self.scope.has_window and gallery.crops.time is None:
-            raise UserError("The gallery's crops have no times. Leave out the time window.")
+        for bound in filter(math.isfinite, (self.scope.after, self.scope.before)):
+            _check_comparable(bound, gallery.crops.time)
         self.actions: list[Action] = []
 
     def confirm(self, row: int) -> None:
@@ -178,6 +178,16 @@ def cell(column: np.ndarray | None, row: int) -> Any:
     """Return a column's entry as JSON and SQLite take it: None where it is unknown."""
     value = None if column is None else column[row].item()
     return None if value == "" or (isinstance(value, float) and math.isnan(value)) else value
+
+
+def _check_comparable(bound: float, known: np.ndarray | None) -> None:
+    if known is None or not len(known := known[np.isfinite(known)]):
+        raise UserError("The gallery's crops have no times. Leave out the time window.")
+    if (times.is_date(known) != times.is_date(bound)).all():
+        raise UserError(
+            f"{times.shown(bound)} cannot be compared with the gallery's times. "
+            f"Write it like {times.shown(known[0])}."
+        )
 
 
 def _query(

@@ -36,7 +36,13 @@ MAX_SUBFOLDERS = 32  # A folder with more is not the parent of a data set.
 def load_dataset(
     root: files.PathLike, *, seed: int = 0, test_people: int = 0, allow_unlabelled: bool = False
 ) -> Dataset:
-    """Read a data set from its root or the root's parent. One with no split gets a seeded one."""
+    """Read a data set, and give a seeded split to one that has none."""
+    dataset = read_dataset(root, allow_unlabelled=allow_unlabelled)
+    return dataset.split_anew(seed, test_people) if (dataset.records.split == "").any() else dataset
+
+
+def read_dataset(root: files.PathLike, *, allow_unlabelled: bool = False) -> Dataset:
+    """Read a data set as it is, from its root or the root's parent."""
     path = files.absolute(root)
     if not path.exists():
         raise UserError(f"{root} does not exist. Give a data set's folder, or a CSV.")
@@ -59,7 +65,7 @@ def load_dataset(
             f"{len(both):,} people are in both training and test: {listed(both, 3)}. That inflates "
             "the scores, unless the two sides use the same numbers for different people."
         )
-    return dataset.split_anew(seed, test_people) if (dataset.records.split == "").any() else dataset
+    return dataset
 
 
 def open_folder(root: str) -> Folder:

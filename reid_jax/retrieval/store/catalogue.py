@@ -54,6 +54,12 @@ class Catalogue:
     def exists(self) -> bool:
         return self.path.exists()
 
+    def check_exists(self) -> None:
+        if not self.exists():
+            raise UserError(
+                f"{self.path.parent} holds no gallery. Make one with `reid-jax gallery add`."
+            )
+
     def create(self) -> None:
         partial = self.path.with_suffix(".partial")
         partial.unlink(missing_ok=True)
@@ -65,10 +71,7 @@ class Catalogue:
     @contextlib.contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
         """Give a connection whose changes all land, or none of them."""
-        if not self.exists():
-            raise UserError(
-                f"{self.path.parent} holds no gallery. Make one with `reid-jax gallery add`."
-            )
+        self.check_exists()
         with _connected(self.path) as database, database:
             version = database.execute("PRAGMA user_version").fetchone()[0]
             check_version(self.path, version, FORMAT_VERSION)

@@ -6,7 +6,7 @@ import numpy as np
 
 from reid_jax import files
 from reid_jax.data.dataset import Dataset
-from reid_jax.data.layouts import load_dataset
+from reid_jax.data.layouts import read_dataset
 from reid_jax.errors import UserError
 from reid_jax.features import CHECKSUM_DIGITS, SPLITS, UNKNOWN, Crops, FeatureSet
 from reid_jax.retrieval.pictures import PicturesInFolder, checksum_of, pictures_of
@@ -59,9 +59,9 @@ class Source:
         return found
 
     def _read_images(self, path: files.PathLike) -> dict[str, Crops]:
-        dataset = load_dataset(path, allow_unlabelled=True)
-        if dataset.seeded_split:
-            dataset = dataclasses.replace(dataset.as_gallery(), notes=dataset.notes[:-1])
+        dataset = read_dataset(path, allow_unlabelled=True)
+        if (dataset.records.split == "").any():
+            dataset = dataset.as_gallery()
         try:
             checksums = dataset.checksums()
         except UserError:

@@ -1,9 +1,10 @@
 """Adds to a gallery folder, lists it, erases from it, and opens it for searching."""
 
 import contextlib
+import itertools
 import os
 import shutil
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -69,7 +70,7 @@ class StoredGallery:
         if not self.catalogue.exists():
             self._check_new(read, run)
         self.folder.mkdir(0o700, parents=True, exist_ok=True)
-        with self._locked():
+        with self._lock():
             if not self.catalogue.exists():
                 self.catalogue.create()
             if run:
@@ -99,18 +100,12 @@ class StoredGallery:
         wanted |= {"track": _several(track), "id": _several(id)}
         if before is None and not any(wanted.values()):
             raise UserError("Say what to remove: --before, --camera, --source, --track or --id.")
-        where = ("1",) if before is None else ("time < ?", times.typed(before, "before"))
-        with self._locked():
-            chosen, everything = self.catalogue.entries(*where), self.catalogue.entries()
-            for column, values in ((c, set(map(str, v))) for c, v in wanted.items() if v):
-                if unknown := values - {getattr(entry, column) for entry in everything}:
-                    raise UserError(
-                        f"{self.folder} has no {column} {listed(sorted(unknown))}, so nothing was "
-                        "removed. `reid-jax gallery list` shows what it has."
-                    )
-                chosen = [entry for entry in chosen if getattr(entry, column) in values]
-            if before is not None and (untimed := sum(e.time is None for e in everything)):
-                note(f"{untimed:,} crops have no time, so no time removes them.")
+        moment = None if before is None else times.typed(before, "before")
+        self.catalogue.check_exists()
+        with self._lock():
+            chosen = self._chosen(
+                {name: set(map(str, each)) for name, each in wanted.items()}, moment
+            )
             if chosen:
                 # The catalogue goes last, so that after a kill the same command finishes the job.
                 ids, checksums = {e.id for e in chosen}, {e.checksum for e in chosen}
@@ -124,7 +119,8 @@ class StoredGallery:
     def embed(self, model: "Run | files.PathLike") -> int:
         """Embed every crop again with another model, and return how many there are."""
         run = _run(model)
-        with self._locked():
+        self.catalogue.check_exists()
+        with self._lock():
             entries = self.catalogue.entries()
             if bare := {entry.source for entry in entries if not entry.checksum}:
                 raise UserError(
@@ -174,17 +170,11 @@ class StoredGallery:
         return str(self.folder / LOG), *self.catalogue.fact("logs", [])
 
     def _lock(self) -> filelock.BaseFileLock:
-        return filelock.FileLock(self.folder / ".lock")
-
-    @contextlib.contextmanager
-    def _locked(self) -> Iterator[None]:
-        """Keep other writers waiting. The lock ends with the process, however it dies."""
-        if not self.folder.is_dir():
-            self.catalogue.fact("model")  # It says that there is no gallery.
-        with self._lock():
-            yield
+        """It keeps other writers waiting, and ends with the process, however that dies."""
+        return filelock.FileLock(self.folder / files.LOCK)
 
     def _index(self) -> index.Index:
+        self.catalogue.check_exists()
         while True:
             latest = index.latest(self.folder)
             if not index.is_current(latest, self.catalogue):
@@ -199,23 +189,33 @@ class StoredGallery:
                 if latest := index.latest(self.folder):
                     return index.Index(latest)
 
+    def _chosen(self, wanted: dict[str, set[str]], before: float | None) -> Sequence[Entry]:
+        chosen = everything = self.catalogue.entries()
+        for column, values in wanted.items():
+            if unknown := values - {getattr(entry, column) for entry in everything}:
+                raise UserError(
+                    f"{self.folder} has no {column} {listed(sorted(unknown))}, so nothing was "
+                    "removed. `reid-jax gallery list` shows what it has."
+                )
+            chosen = [entry for entry in chosen if not values or getattr(entry, column) in values]
+        if before is None:
+            return chosen
+        time = np.array([entry.time for entry in chosen], float)
+        if kept := (np.isnan(time) | (times.is_date(time) != times.is_date(before))).sum():
+            note(f"Kept {kept:,} crops with no time that compares with {times.shown(before)}.")
+        return list(itertools.compress(chosen, times.within(time, before=before)))
+
     def _check_new(self, sources: Collection[Source], run: "Run | None") -> None:
-        # What a killed `add` has left, or one that is running has just made.
-        others = [
-            name
-            for name in self.folder.glob("*")
-            if not name.name.startswith((".", "gallery.partial"))
-        ]
+        # Another `add` may have been killed while making the catalogue, or have just made it.
+        others = {*self.folder.glob("[!.]*")} - {*self.folder.glob("gallery.partial*")}
         if self.folder.is_file() or (others and not self.catalogue.exists()):
             raise UserError(f"{self.folder} is neither a gallery nor empty. Choose another folder.")
         if not run and not all(source.features for source in sources):
             raise UserError("A new gallery needs a model to embed its images. Give --model.")
 
     def _check_made(self, fingerprint: str, what: str, width: int = 0) -> None:
-        same = self.catalogue.fact("model") == fingerprint and width in (
-            0,
-            self.catalogue.fact("width"),
-        )
+        model, own_width = map(self.catalogue.fact, ("model", "width"))
+        same = model == fingerprint and width in (0, own_width)
         if not same and self.catalogue.query("SELECT 1 FROM crops LIMIT 1"):
             raise UserError(
                 f"{what} does not go with the vectors in {self.folder}, which another model made. "
