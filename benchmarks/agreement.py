@@ -66,11 +66,11 @@ def backbone(args, dataset):
 
 def gru(args, dataset):
     from reid_jax.retrieval.gru import Gru
-    from reid_jax.training.fusion import FusionSettings, FusionTask, Member
+    from reid_jax.training.fusion import FusionSettings, FusionTask, GruVariant
     from reid_jax.workdir.model_files import StoredModel
 
     features = dataset.pixels(np.arange(len(dataset)), (16, 8)).reshape(len(dataset), -1) / 255
-    member = Member(FusionSettings(learning_rate=0, batch_size=16), 0)
+    member = GruVariant(FusionSettings(learning_rate=0, batch_size=16), 0)
     task = FusionTask([member], dataset.records.crops(features))
 
     def embed(variables):

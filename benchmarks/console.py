@@ -24,6 +24,9 @@ from reid_jax.console.access import Access
 from reid_jax.console.server import create_app
 from reid_jax.console.service import ConsoleService
 from reid_jax.matching.distances import blocks
+from reid_jax.matching.rank import Ranker
+from reid_jax.retrieval.log import Log
+from reid_jax.retrieval.site import Site
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("run")
@@ -64,10 +67,9 @@ def recall(method):
         searches.append(Search(gallery, features["query"][own[: 1 + index % 3]], method))
     exact = [[] for _ in searches]
     for block in blocks(len(rows), 1, 20_000):
-        matcher = run.gru(method).method()(gallery.crops[rows[block]], None)
+        ranker = Ranker(run.gru(method).method(), gallery.crops[rows[block]])
         for search, distances in zip(searches, exact):
-            fuse = matcher.compare(search.views, slice(None))
-            distances.append(fuse(np.arange(len(search.views))[None], None)[0])
+            distances.append(ranker.distances(search.views))
     best = [rows[np.argsort(np.concatenate(distances))[:25]] for distances in exact]
     return np.mean([np.isin(s.ranked(camera, 25).rows, top) for s, top in zip(searches, best)])
 
@@ -89,8 +91,8 @@ for method in (gallery.default_method, "mean", "gru_mloss"):
         socket.create_server(("127.0.0.1", 0)) as listener,
     ):
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        service = ConsoleService(features, gallery, None, None, f"{folder}/log", method)
-        service.picture = lambda split, row: b""
+        site = Site(run, gallery, features["query"], Log)
+        service = ConsoleService(site, f"{folder}/log", method)
         server = uvicorn.Server(uvicorn.Config(create_app(service, Access()), log_level="warning"))
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
@@ -109,7 +111,7 @@ for method in (gallery.default_method, "mean", "gru_mloss"):
         "searches disturbed each other"
     )
     alone, together = (1000 * np.ravel([times for times, _ in each]) for each in (alone, together))
-    exact = gallery.is_exact(method)
+    exact = gallery.rankers.is_exact(method)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     times = np.median(alone), np.percentile(alone, 95), np.percentile(together, 95)
     print_row(

@@ -30,6 +30,8 @@ COMMANDS = {
     "embed": "embed {0}/people --model {0}/run --out {0}/f.npz",
     "score": "score {0}/f.npz",
     "search": f"search {CROP} --model {{0}}/run",
+    "gallery add": "gallery add {0}/site {0}/people --model {0}/run",
+    "search --gallery DIR": f"search {CROP} --gallery {{0}}/site",
     "export": "export {0}/run --out {0}/exported",
     "run operator_loop": f"run operator_loop:demo {RUN} --config.eval.methods=mean,adaptive",
     "run studies": f"run studies:demo {RUN} --config.studies.seeds=1 "
