@@ -25,12 +25,15 @@ def test_the_python_examples_run(run, people, feature_file, tmp_path, monkeypatc
     shutil.copytree(run, "runs/demo")
     for name, crop in zip(("a.jpg", "b.jpg"), sorted(people.glob("gate/*"))):
         shutil.copy(crop, name)
+    for camera in ("gate", "hall"):
+        shutil.copytree(people / camera, f"crops/{camera}")
     cli("export", "runs/demo", "--out", "exported")
     examples = [code for page in PAGES for code in blocks(page, "python") if "torch\n" not in code]
     assert len(examples) > 5
     for code in examples:
         exec(code, {})
-    cli("score", feature_file, "--methods", "nearest")
+    cli("score", feature_file, "--methods", "nearest,adaptive+nearest")
+    cli("search", "a.jpg", "--gallery", "site", "--method", "nearest")
 
 
 def test_the_commands_parse(monkeypatch):

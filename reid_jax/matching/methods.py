@@ -84,7 +84,9 @@ def method_named(name: str, methods: Mapping[str, Method] = METHODS) -> Method:
         return methods[name]
     check_choice("refinement", first, [key for key, each in methods.items() if each.refinement])
     check_choice(
-        "fusion", second, [key for key, each in methods.items() if each.plain_with_one_view]
+        "fusion",
+        second,
+        [key for key, each in methods.items() if not (each.refinement or each.learned)],
     )
     return dataclasses.replace(methods[first], fusion=methods[second].fusion)
 
