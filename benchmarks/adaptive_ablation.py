@@ -16,8 +16,11 @@ from reid_jax.evaluation import intervals, results
 from reid_jax.evaluation.contenders import Contender
 from reid_jax.evaluation.coverage import CameraCoverage
 from reid_jax.evaluation.protocols import Rules, cmc, fsp
-from reid_jax.evaluation.scoring import sum_metrics
+from reid_jax.evaluation.scoring import by_ranker, sum_metrics
+from reid_jax.labels import codes
+from reid_jax.matching.links import link
 from reid_jax.matching.methods import METHODS
+from reid_jax.matching.rank import Ranker, refiner
 from reid_jax.report.protocol_sections import with_interval
 
 NEAR_SECONDS = 5
@@ -70,6 +73,19 @@ def fsp_without(features, left_out):
     return functools.reduce(operator.add, sums)
 
 
+def fsp_with_true_links(features, trials):
+    """Score `adaptive` with every link between two people cut, by their labels."""
+    method, gallery = METHODS["adaptive"], features["gallery"]
+    refining = refiner(method, None)
+    refined = refining.refine(gallery)
+    camera, person = codes(gallery.camera), codes(gallery.person)
+    weights = link(refined.neighbours, camera, refined.chance, refined.evidence).tocoo()
+    weights.data *= person[weights.row] == person[weights.col]
+    vectors = refining.averaged(refined.space(gallery.features), weights.tocsr())
+    ranker = Ranker(method, gallery, refined=refined._replace(vectors=vectors))
+    return sum_metrics(trials, by_ranker(ranker, features["query"]))
+
+
 for path in args.files:
     features = FeatureSet.load(path)
     both = [trials_of(features, protocol) for protocol in (cmc, fsp)]
@@ -90,6 +106,11 @@ for path in args.files:
         "k-reciprocal re-ranking, at unit length", cell(sum_metrics(both[0], reranked))[0], "", ""
     )
 
+    print_row(
+        "adaptive, with true links alone",
+        "",
+        *cell(fsp_with_true_links(features, both[1]), baseline),
+    )
     near = near_duplicates(features["query"], features["gallery"])
     sought = np.flatnonzero(np.isin(features["gallery"].person, features["query"].person))
     others = np.isin(

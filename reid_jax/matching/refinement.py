@@ -73,7 +73,7 @@ class Refiner:
             weights = links.link(neighbours, camera, chance, evidence)
             if weights.sum() > 1:
                 space, vectors, neighbours, chance = searched(_whitening_by_links(vectors, weights))
-        vectors = self._averaged(vectors, links.link(neighbours, camera, chance, evidence))
+        vectors = self.averaged(vectors, links.link(neighbours, camera, chance, evidence))
         back = np.argsort(order)
         neighbours = Neighbours(order[neighbours.rows[back]], neighbours.similarity[back])
         return Refined(space, vectors[back], neighbours, chance, evidence)
@@ -94,7 +94,7 @@ class Refiner:
         back = np.argsort(np.concatenate([old, new]))
         neighbours = Neighbours(*(np.concatenate(both)[back] for both in zip(of_old, of_new)))
         weights = links.link(neighbours, camera, refined.chance, refined.evidence)
-        return refined._replace(vectors=self._averaged(vectors, weights), neighbours=neighbours)
+        return refined._replace(vectors=self.averaged(vectors, weights), neighbours=neighbours)
 
     def _neighbours(
         self, gallery: Crops, vectors: np.ndarray, of: np.ndarray, among: np.ndarray
@@ -102,13 +102,11 @@ class Refiner:
         bonus = self.travel.between(gallery) if self.travel else None
         return links.find_neighbours(vectors, codes(gallery.camera), of, among, bonus, self.local)
 
-    def _averaged(self, vectors: np.ndarray, weights: sparse.csr_array) -> np.ndarray:
-        averaged = vectors
+    def averaged(self, vectors: np.ndarray, weights: sparse.csr_array) -> np.ndarray:
+        mixed = vectors
         for _ in range(self.rounds):
-            averaged = weights @ averaged
-            averaged += vectors
-            averaged = unit_length(averaged)
-        return averaged
+            mixed = unit_length(vectors + weights @ mixed)
+        return mixed
 
 
 def _by_content(gallery: Crops) -> np.ndarray:
