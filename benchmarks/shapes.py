@@ -9,14 +9,14 @@ from reid_jax import FeatureSet
 from reid_jax.data.records import Record, Records, split_by_person
 
 DISTRACTORS = ("0", "0000")
-LAYOUTS = ("one", "two", "all", "person", "lone", "once")
+LAYOUTS = ("one", "two", "all", "person", "lone", "once", "copies")
 
 
 class Shape(NamedTuple):
     people: int
     crops: int  # Of each person. 0 is all of them.
     # `one`, `two` or `all` cameras; a camera for each `person`; four people in five in one camera
-    # only (`lone`); or each person `once` in each camera that saw them.
+    # only (`lone`); each person `once` in each camera that saw them; or near `copies` of one crop.
     cameras: str
 
     def __str__(self):
@@ -31,6 +31,7 @@ def shapes(sizes):
         for cameras in LAYOUTS
         if cameras != "once" or not crops
         if cameras != "lone" or crops != 1
+        if cameras != "copies" or crops > 1
     ]
 
 
@@ -57,7 +58,12 @@ def draw(shape, pool, rng):
             rows = rows[pool.camera[rows] == pool.camera[rows[0]]]
         if shape.cameras == "once":
             rows = rows[np.unique(pool.camera[rows], return_index=True)[1]]
+        if shape.cameras == "copies":
+            rows = rows[:1].repeat(shape.crops)
         kept.append(rows[: shape.crops or None])
     filmed = pool[np.concatenate(kept)]
+    if shape.cameras == "copies":
+        noise = 0.1 * pool.features.std(0) * rng.standard_normal(filmed.features.shape, "f4")
+        filmed = filmed.with_features(filmed.features + noise)
     by_person = shape.cameras == "person"
     return filmed, dataclasses.replace(filmed, camera=filmed.person) if by_person else filmed

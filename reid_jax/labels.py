@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 # How pandas, NumPy and spreadsheets write whole numbers. Three zeros could be a thousand.
-AS_FLOAT = re.compile(r"[-−]?((0|[1-9][0-9]*)([.,]00?)?|[0-9](\.[0-9]+)?[eE]\+0[0-9])")
+AS_FLOAT = re.compile(r"[-−]?((0|[1-9][0-9]*)([.,](00?|0{4,}))?|[0-9](\.[0-9]+)?[eE]\+0[0-9])")
 
 
 def label(text: str) -> str:

@@ -11,13 +11,16 @@ import numpy as np
 from reid_jax.errors import UserError
 
 DATES = (1e8, 1e11)  # Seconds in this range are shown as dates, from 1973 on.
+DIGIT_DATE = re.compile(r"20[0-4]\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])([01]\d|2[0-3])?\.0")
 SERIALS = (36_526, 55_153)  # A spreadsheet's numbers for the days of 2000 to 2050.
 
 
 def typed(time: str | float | datetime.datetime, what: str) -> float:
     """Return the seconds of a time that a user gave as `what`, by the rule for a CSV's cells."""
     try:
-        return Clock().seconds(str(time).strip())
+        seconds = Clock().seconds(str(time).strip())
+        _check_no_digit_dates(np.array([seconds]))
+        return seconds
     except ValueError as error:
         raise UserError(f"{what}: {error}.") from None
 
@@ -37,11 +40,16 @@ def is_date(seconds: Any) -> Any:
     return (DATES[0] < seconds) & (seconds < DATES[1])
 
 
+def comparable(times: np.ndarray, other: float) -> np.ndarray:
+    """Mark the known times that are dates if the other is, and else seconds into a recording."""
+    return np.isfinite(times) & (is_date(times) == is_date(other))
+
+
 def within(times: np.ndarray, after: float = -math.inf, before: float = math.inf) -> np.ndarray:
     """Mark the times from `after` up to `before`. Dates and other seconds are never compared."""
     inside = (times >= after) & (times < before)
     for bound in filter(math.isfinite, (after, before)):
-        inside &= is_date(times) == is_date(bound)
+        inside &= comparable(times, bound)
     return inside
 
 
@@ -64,6 +72,7 @@ def check_unit(times: np.ndarray) -> None:
     if not len(times):
         return
     _check_size(times.max())
+    _check_no_digit_dates(times)
     # Seconds since midnight lie in the same range, but spread wider and have fewer decimals.
     spread = 1000 if (np.abs(times - times.round(3)) > 1e-7).any() else 10
     if SERIALS[0] <= times.min() <= times.max() < min(SERIALS[1], times.min() + spread):
@@ -102,6 +111,13 @@ def _check_size(seconds: float) -> None:
         raise ValueError(
             f"the time {seconds:.0f} is too large for seconds; "
             "divide milliseconds by 1000, or write dates like 2024-01-31 14:05:00"
+        )
+
+
+def _check_no_digit_dates(times: np.ndarray) -> None:
+    if all(DIGIT_DATE.fullmatch(str(time)) for time in times.tolist()):
+        raise ValueError(
+            f"the time {times[0]:.0f} could be seconds or a date; write it like 2024-01-31 14:05:00"
         )
 
 

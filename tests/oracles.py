@@ -114,16 +114,14 @@ def links(vectors, camera, chance):
         others = sorted((j for j in crops if j != i), key=lambda j: -similarity[i, j])
         by_camera = [[j for j in others if camera[j] == c][:6] for c in set(camera)]
         near.append([j for j in others if any(j in own for own in by_camera)][:32])
-    across, within = (
-        np.mean(
-            [
-                max([0] + [margin[i, j] for j in near[i] if (camera[i] == camera[j]) == same])
-                for i in crops
-            ]
-        )
-        for same in (False, True)
-    )
-    evidence = {False: across * min(1, across / (0.85 * within)), True: within}
+    novel = margin * np.clip((0.95 - margin) / 0.15, 0, 1)
+
+    def best(values, same):
+        own = ([values[i, j] for j in near[i] if (camera[i] == camera[j]) == same] for i in crops)
+        return np.mean([max([0, *each]) for each in own])
+
+    across, within, nearest = best(novel, False), best(novel, True), best(margin, True)
+    evidence = {False: across * min(1, across / (0.85 * nearest)), True: within}
     temperature = 0.4 * np.std([similarity[i, near[i][:16]] for i in crops])
 
     def belief(i, j):
@@ -136,7 +134,7 @@ def links(vectors, camera, chance):
     weights = np.zeros(similarity.shape)
     for i in crops:
         for j in near[i][:16]:
-            strictest = max(0.35, within - 0.2)
+            strictest = max(0.35, nearest - 0.2)
             needed = np.interp(evidence[camera[i] == camera[j]], (0.3, 0.55), (strictest, -0.3))
             trust = np.clip((margin[i, j] - needed) / 0.4, 0, 1)
             weights[i, j] = trust * min(1, np.sqrt(belief(i, j) * belief(j, i)))

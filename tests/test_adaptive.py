@@ -136,6 +136,14 @@ def test_the_default_does_no_harm_on_any_shape_of_gallery(people, crops, camera_
     assert (adaptive > mean - 1).all()
 
 
+@pytest.mark.parametrize("noise", [0, 0.1])
+def test_copies_are_no_evidence_of_partners(noise):
+    gallery = FeatureSet.from_arrays(crowd(250, 1))["gallery"][np.repeat(np.arange(250), 3)]
+    jitter = noise * np.random.default_rng(0).normal(size=gallery.features.shape)
+    refined = Ranker(METHODS["adaptive"], gallery.with_features(gallery.features + jitter)).refined
+    assert (refined.evidence[:2] < 0.3).all() and (refined.space.gains > 0.9).all()
+
+
 def test_crops_without_partners_are_left_nearly_as_they_are():
     gallery = FeatureSet.from_arrays(crowd(50, 1))["gallery"]
     refined = Ranker(METHODS["adaptive"], gallery).refined

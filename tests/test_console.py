@@ -142,6 +142,10 @@ def test_searches_carry_on_when_a_feature_file_gains_a_crop(run, people, tmp_pat
     shutil.copy(min((people / "gate").iterdir()), crops / "000_first.jpg")
     client = embed_and_serve()
     assert client.get("/api/searches/1/export").text == export and first["path"] in export
+    assert (
+        client.post("/api/searches", json={"row": 5, "version": state["version"]}).status_code
+        == 400
+    )
     state = act(client, state, "confirm", row=third["row"], id=third["id"])  # From a stale page.
     assert [view["row"] for view in state["views"]] == [None, first["row"] + 1, third["row"] + 1]
 

@@ -201,3 +201,13 @@ def test_a_table_gives_the_same_records_in_every_format(rows):
     for each in read:
         assert (tuple(each.person), tuple(each.camera)) == (person, camera)
         np.testing.assert_allclose(each.time, seconds, rtol=0, atol=1e-5)
+
+
+def test_other_tools_ways_with_junk_blanks_and_dates(tmp_path):
+    rows = ["a.jpg,-1.000000,door,gallery,", "b.jpg,NA,door,gallery,", "c.jpg,2.0000,door,gallery,"]
+    (tmp_path / "t.csv").write_text("\n".join(["path,person,camera,split,time", *rows]))
+    dataset = load_dataset(tmp_path / "t.csv")
+    assert dataset.records.person.tolist() == ["NA", "2"] and "label NA" in str(dataset.notes)
+    (tmp_path / "t.csv").write_text("path,camera,time\na.jpg,door,2024013114")
+    with pytest.raises(UserError, match="seconds or a date"):
+        load_dataset(tmp_path / "t.csv")

@@ -158,3 +158,11 @@ BODY = GREY > 100
 def test_a_mask_marks_the_foreground_however_it_is_stored(mask, format):
     decoded = images.decode_mask(saved(Image.fromarray(mask), format), "mask")
     np.testing.assert_array_equal(decoded, 255 * BODY)
+
+
+def test_deep_grey_keeps_its_transparency_and_odd_floats_are_refused():
+    grey = Image.fromarray(np.array([[0, 65535, 7]], np.uint16))
+    seen = images.decode(images.encode(grey, "PNG", transparency=7), "deep.png")
+    assert np.asarray(seen)[0, :, 0].tolist() == [0, 255, 128]
+    with pytest.raises(UserError, match="no usual depth"):
+        images.as_seen(Image.fromarray(np.array([[0, 2.5]], np.float32)), "floats.tif")

@@ -93,7 +93,22 @@ def test_few_impostors_do_not_let_more_strangers_through(site):
 def test_held_out_people_who_are_in_the_gallery_do_not_calibrate_it(site):
     train = site["train"][site["train"].person.astype(int) < 20]
     gallery = Gallery(site["gallery"] + train[train.person == "3"][:1], held_out=train)
-    assert gallery.impostors == (train.person != "3").sum()
+    # The gallery's own people have these names too, but other looks.
+    assert (
+        len(people := set(gallery.thresholds().impostors.crops.person)) >= 17 and "3" not in people
+    )
+    first = np.unique(train.person, return_index=True)[1][:5]
+    gallery = Gallery(
+        site["gallery"][:200] + train[first],
+        held_out=train[np.delete(np.arange(len(train)), first)],
+    )
+    assert not set(gallery.thresholds().impostors.crops.person) & set(train.person[first])
+
+
+def test_impostors_with_fewer_views_than_the_query_let_no_more_strangers_through(site):
+    train = site["train"][np.unique(site["train"].person, return_index=True)[1]]
+    gallery = Gallery(site["gallery"], held_out=train, false_match_rate=0.1)
+    assert 0.03 < matches(gallery, site, views=4)[0] < 0.16
 
 
 def test_a_run_and_its_export_calibrate_on_the_people_it_never_saw(run, people, tmp_path):

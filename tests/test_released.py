@@ -124,6 +124,15 @@ def test_a_console_log_keeps_every_decision(flags, tmp_path, embedded_again):
     assert exports("features.npz") == exports("features.npz") == expected
 
 
+def test_a_confirmation_does_not_pass_to_a_picture_that_replaced_its_own(flags, tmp_path):
+    export = json.loads((tmp_path / "expected.json").read_text())["exports"][0]
+    confirmed = export.splitlines()[2].split(",")[3]
+    shutil.copy(min(tmp_path.glob("people/hall/*")), f"people/{confirmed}")
+    cli("embed", "people", "--model", "finished", "--out", "features.npz")
+    service = ConsoleService(open_site("finished", "features.npz"))
+    assert len(service.describe(1, None, 1)["views"]) == 2 and confirmed in service.export(1)
+
+
 def test_a_console_log_is_not_read_against_another_gallery(flags, tmp_path):
     (log,) = tmp_path.glob("console-*.sqlite")
     before = log.read_bytes()

@@ -256,7 +256,7 @@ def test_a_querys_camera_and_time_act_as_those_of_its_crops(features):
     assert told.rank() == Search(gallery, query, "adaptive_time").rank() and not told.notes()
     assert told.rank() != Search(gallery, query.features, "adaptive_time").rank()
     assert "no use" in Search(gallery, query.features, **known).notes()[0]
-    assert "camera" in Search(gallery, query.features, "adaptive_time", query_time=5).notes()[0]
+    assert "its camera" in Search(gallery, query.features, "adaptive_time", query_time=5).notes()[0]
 
 
 def test_crops_from_python_are_converted_or_refused_as_from_a_file():
@@ -305,7 +305,7 @@ def test_a_crop_whose_file_has_changed_is_left_out(run, people, tmp_path):
     (crops.parent / before[0]).unlink()
     shutil.copy(crops.parent / before[9], crops.parent / before[1])
     assert found()[:23] == before[2:]
-    shutil.rmtree(crops.parent)  # With no pictures at all, the vectors can still be searched.
+    shutil.rmtree(crops)  # With no pictures at all, the vectors can still be searched.
     assert found() == before
 
 

@@ -5,6 +5,7 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -118,16 +119,17 @@ def test_a_csv_with_people_and_no_split_is_all_gallery(run, people, tmp_path):
 
 
 def test_a_search_rebuilds_nothing_and_a_small_addition_only_links_in(tmp_path, monkeypatch):
-    arrays = feature_arrays(people=300, crops=4, noise=0.7)
+    arrays = feature_arrays(people=150, cameras=8, crops=4, noise=0.7)
     arrays["train_held_out"] = arrays["train_person"] < 40
-    new, site = np.arange(len(arrays["gallery_person"])) % 20 == 0, StoredGallery(tmp_path / "site")
+    new = (arrays["gallery_camera"] == 2) & (arrays["gallery_person"] > 5)
+    site = StoredGallery(tmp_path / "site")
     site.add(feature_file(tmp_path / "old.npz", arrays, ~new))
     features = FeatureSet.from_arrays(arrays)
     fresh = Gallery(features["gallery"], held_out=features.training(held_out=True))
     fresh.prepare("adaptive")
     monkeypatch.setattr(Refiner, "refine", None)
-    monkeypatch.setattr("reid_jax.retrieval.thresholds.nearest_crops", None)
     site.add(feature_file(tmp_path / "all.npz", arrays))
+    monkeypatch.setattr("reid_jax.retrieval.thresholds.nearest_crops", None)
     monkeypatch.setattr(Refiner, "extend", None)
     grown = site.open()
     assert sorted(grown.ids) == sorted(fresh.ids) and len(list(site.folder.glob("*index*"))) == 1
@@ -136,7 +138,8 @@ def test_a_search_rebuilds_nothing_and_a_small_addition_only_links_in(tmp_path, 
             own, expected = (Search(each, views).rank(camera, 10**4) for each in (grown, fresh))
             distance = {hit.id: hit.distance for hit in expected}
             assert np.mean([abs(hit.distance - distance[hit.id]) for hit in own]) < 0.01
-            assert own[0].match is not None
+            own, expected = (Search(each, views).threshold(camera) for each in (grown, fresh))
+            assert own == pytest.approx(expected, rel=0.15)
 
 
 @pytest.mark.parametrize(
@@ -217,6 +220,8 @@ def test_another_model_keeps_the_ids_and_the_log(site, days, tmp_path):
     assert gallery.ids.tolist() == ids and len(list(site.folder.glob("model-*"))) == 1
     expected = Run.load(tmp_path / "other").embed([days[0].parent / gallery.crops.path[0]])
     np.testing.assert_allclose(gallery.crops.features[:1], expected, atol=1e-4)
+    with pytest.raises(UserError, match="another model made"):
+        site.open(service.run)
     for number in (1, 2):
         assert again.export(number) == service.export(number)
         assert again.describe(number, "gate", 1)["hits"][0]["distance"] < 0.2
@@ -288,6 +293,7 @@ def test_mistakes_are_explained_and_change_nothing(site, days, tmp_path):
         (["remove", site.folder], "Say what to remove"),
         (["remove", site.folder, "--camera", "attic"], "no camera attic"),
         (["remove", site.folder, "--before", "yesterday"], "ISO 8601"),
+        (["remove", site.folder, "--before", "20240131"], "seconds or a date"),
         (["add", site.folder, foreign], "another model made"),
         (["add", site.folder, tmp_path / "yard"], "cut.jpg is damaged"),
         (["add", tmp_path / "new", days[0]], "Give --model"),
@@ -313,6 +319,48 @@ def test_a_date_never_takes_seconds_into_a_recording(tmp_path, capsys):
     with pytest.raises(UserError, match="cannot be compared"):
         Search(site.open(), np.ones(16), before="2024-01-31")
     assert site.remove(before=2500) > 0
+
+
+@pytest.mark.parametrize(
+    "pattern", ["gallery/features.npy", "refined-*/vectors.npy", "train/names.txt"]
+)
+@pytest.mark.parametrize("spoil", [Path.unlink, lambda path: path.write_bytes(b"")])
+def test_a_damaged_index_is_made_again(tmp_path, pattern, spoil):
+    site = StoredGallery(tmp_path / "site")
+    site.add(feature_file(tmp_path / "f.npz", feature_arrays()))
+    before = Search(site.open(), np.ones(16)).rank()
+    spoil(*site.folder.glob(f"index-*/{pattern}"))
+    assert Search(site.open(), np.ones(16)).rank() == before
+
+
+def test_a_feature_file_keeps_its_ids_and_columns(run, days, tmp_path):
+    cli("embed", days[0], "--model", run, "--out", tmp_path / "f.npz")
+    site = StoredGallery(tmp_path / "site")
+    site.add(tmp_path / "f.npz")
+    shutil.rmtree(days[0].parent)
+    assert site.add(tmp_path / "f.npz")[0].gallery == 0
+    arrays = {key: value for key, value in feature_arrays().items() if key != "query_time"}
+    other = StoredGallery(tmp_path / "other")
+    other.add(feature_file(tmp_path / "g.npz", arrays), as_gallery=True)
+    assert sum(crop.time is None for crop in other.list()) == len(arrays["query_person"])
+
+
+def test_removing_a_source_takes_the_crops_that_another_brought_first(site, days):
+    count, running = len(site.list()), site.open()
+    site.add(days[0].parent / "gate")
+    removed = site.remove(source=days[0].parent / "gate")
+    assert removed == len(list(days[0].parent.glob("gate/*"))) == count - len(site.list())
+    assert len(Search(running, running.crops[:1]).rank(top=count)) == count - removed
+
+
+def test_an_unusable_log_does_not_stop_erasing(site, tmp_path):
+    with pytest.raises(UserError):
+        site.log(str(site.catalogue.path))
+    site.log(str(tmp_path / "log"))
+    (tmp_path / "log").write_text("spoiled" * 100)
+    with pytest.raises(UserError, match="copies may remain in .*/log "):
+        site.remove(camera="gate")
+    assert {crop.camera for crop in site.list()} == {"hall"}
 
 
 def test_an_emptied_gallery_says_so_and_fills_again(site, days):

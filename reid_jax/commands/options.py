@@ -6,8 +6,8 @@ from typing import Any
 
 TIMES = "seconds, or a date like 2024-01-31T14:05+01:00, which is UTC if it has no zone"
 NO_PICTURES = (
-    "The gallery's pictures are not at hand. If they have moved, give their folder as --root. "
-    "A feature file also needs a `gallery_path` array."
+    "The gallery's pictures are not at hand. A feature file needs a `gallery_path` array, and "
+    "--root if they have moved. A gallery folder has only those that were at hand when it was made."
 )
 
 

@@ -85,7 +85,7 @@ def _print(
         {name: getattr(hit, name) for name in COLUMNS} | {"distance": round(hit.distance, 4)}
         for hit in hits
     ]
-    match = hits[0].match if hits else False
+    match = hits[0].match if hits else None
     if format == "json":
         answer = {"method": search.method, "match": match, "threshold": threshold}
         print(json.dumps(answer | {"notes": notes, "hits": rows}, indent=1, ensure_ascii=False))
@@ -98,5 +98,5 @@ def _print(
         row | {"distance": f"{row['distance']:.4f}", "match": WORDS[row["match"]]} for row in rows
     ]
     body = [[cell or "" for cell in row.values()] for row in words]
-    verdict = VERDICTS[match] if hits else "No crop is in those cameras and times."
+    verdict = VERDICTS[match] if hits else "No crop is left in those cameras and times."
     print(Table(f"Nearest crops, by {search.method}", COLUMNS, body, verdict))

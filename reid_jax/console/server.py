@@ -28,6 +28,7 @@ Id = Annotated[int, fastapi.Path(ge=0, lt=LARGEST)]
 
 class Start(BaseModel):
     row: int
+    version: str | None = Field(None, max_length=100)  # Of the gallery that the row is in.
 
 
 class Event(BaseModel):
@@ -70,7 +71,7 @@ def create_app(service: ConsoleService, access: Access) -> FastAPI:
 
     @app.post("/api/searches")
     def start(query: Start) -> dict[str, Any]:
-        return service.describe(service.start(query.row), None, 1)
+        return service.describe(service.start(query.row, query.version), None, 1)
 
     @app.post("/api/uploads")
     async def upload(request: Request) -> dict[str, Any]:

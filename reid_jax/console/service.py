@@ -13,7 +13,8 @@ from reid_jax.data import images
 from reid_jax.errors import UserError, check_choice
 from reid_jax.features import UNKNOWN, Crops
 from reid_jax.report.strips import thumbnail
-from reid_jax.retrieval.log import decisions_in_force
+from reid_jax.retrieval.crop_ids import crop_ids
+from reid_jax.retrieval.log import decisions_in_force, naming
 from reid_jax.retrieval.pictures import checksum_of
 from reid_jax.retrieval.search import PAGE, Search, cell
 from reid_jax.retrieval.site import Site
@@ -35,9 +36,9 @@ class ConsoleService:
         self.method = method or self.gallery.default_method
         self.gallery.rankers.method(self.method)
         self.model = self.run.embedder.fingerprint if "backbone" in self.run.stages else ""
-        self.version = files.digest(
-            np.ascontiguousarray(self.gallery.ids).data, self.crops["query"][:1000].fingerprint()
-        )
+        # Rows mean other crops under another version, so pictures and picks are tied to it.
+        ids = [self.gallery.ids, *([crop_ids(site.queries)] if site.queries else [])]
+        self.version = files.digest(*(np.ascontiguousarray(each).data for each in ids))
         self.log = site.log(log)
         self.log.follow(self.gallery)
         self._embedded = functools.lru_cache(64)(self._embed)
@@ -69,12 +70,16 @@ class ConsoleService:
     def query_picture(self, search_id: int) -> bytes:
         return self.log.search(search_id)["picture"] or _blank()
 
-    def start(self, row: int) -> int:
+    def start(self, row: int, version: str | None = None) -> int:
+        if version not in (None, self.version):
+            raise UserError("The gallery has changed. Reload the page.")
         crop, pictures = self._crop("query", row), self.gallery.pictures
-        if pictures and pictures.is_gone(crop):
-            raise UserError("That crop has been removed or replaced. Choose another.")
         id = cell(self.gallery.ids, row) if self.crops["query"] is self.gallery.crops else None
-        return self._start(crop, picture=self.picture("query", row), crop=id)
+        if pictures and pictures.is_gone(crop, id):
+            raise UserError("That crop has been removed or replaced. Choose another.")
+        data = pictures.read(crop) if pictures and not id else None
+        named = {"crop": id, "checksum": data and checksum_of(data)}
+        return self._start(crop, picture=self.picture("query", row), **named)
 
     def upload(self, data: bytes) -> int:
         image = images.decode(data, "The upload")
@@ -100,16 +105,7 @@ class ConsoleService:
             elif kind == "absent":
                 search.mark_absent(event["camera"])
             elif kind != "look":
-                # A page that was open before the gallery changed has stale rows, but true ids.
-                row = row if id is None else self.gallery.row_of(id)
-                if row is None or (
-                    0 <= row < len(search.gallery.crops) and self.gallery.find_gone([row])
-                ):
-                    raise UserError("That crop is no longer in the gallery.")
-                (search.confirm if kind == "confirm" else search.reject)(row)
-                crops = self.gallery.crops
-                event |= {"camera": cell(crops.camera, row), "path": cell(crops.path, row)}
-                event["crop"] = cell(self.gallery.ids, row)
+                event |= self._decide(search, kind, row if id is None else self.gallery.row_of(id))
             self.log.add_event(search_id, **event)
         return event
 
@@ -136,6 +132,7 @@ class ConsoleService:
         ]
         return {
             "id": search_id,
+            "version": self.version,
             "method": None if start["study"] else search.method,
             "views": [{"row": None, "camera": start["camera"], "time": start["time"]}, *confirmed],
             "erased": not start["features"],
@@ -166,6 +163,15 @@ class ConsoleService:
         if not 0 <= row < len(self.crops[split]):
             raise UserError(f"There is no {split} crop {row}.")
         return self.crops[split][row : row + 1]
+
+    def _decide(self, search: Search, kind: str, row: int | None) -> dict[str, Any]:
+        """Confirm or reject a crop, and return the columns that name it."""
+        if row is not None:
+            (search.confirm if kind == "confirm" else search.reject)(row)
+        if row is None or self.gallery.find_gone([row]):
+            raise UserError("That crop is no longer in the gallery.")
+        crops = self.gallery.crops
+        return {"camera": cell(crops.camera, row), **naming(crops, row, str(self.gallery.ids[row]))}
 
     def _start(self, query: Crops, **columns: Any) -> int:
         with self.log.lock:

@@ -123,10 +123,15 @@ def _upright(image: Image.Image, name: object) -> Image.Image:
         image.load()
         # Pillow's own `exif_transpose` writes every tag again, and fails on a faulty one.
         turn = TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-        if image.has_transparency_data and not image.mode.startswith("I"):
-            image = image.convert("RGBA")
-        else:
+        if not image.has_transparency_data:
             image = _eight_bits(image, name).convert("RGB")
+        elif image.mode.startswith("I"):  # One of its grey values is transparent.
+            opaque = Image.fromarray(np.asarray(image) != image.info["transparency"])
+            image = Image.merge("LA", [_eight_bits(image, name), opaque.convert("L")]).convert(
+                "RGBA"
+            )
+        else:
+            image = image.convert("RGBA")
     except UserError:
         raise
     except Exception as error:  # Each of Pillow's decoders has its own.
@@ -146,7 +151,9 @@ def _eight_bits(image: Image.Image, name: object) -> Image.Image:
         return image
     values = np.asarray(image)
     depth = next((bits for bits in DEPTHS if values.max() < 2**bits), None)
-    if depth is None or values.min() < 0:
+    # Floats run to 1 or to 255. Those that stop just past 1 would turn black.
+    between = image.mode == "F" and 2 <= values.max() < 16
+    if depth is None or values.min() < 0 or between:
         raise UserError(
             f"{name} has values from {values.min()} to {values.max()}, which fit no usual depth. "
             "Save it with values from 0 to 255."

@@ -8,12 +8,14 @@ import numpy as np
 
 from reid_jax.features import Crops, Rows
 from reid_jax.labels import codes, groups
-from reid_jax.matching.distances import blocks, nearest
+from reid_jax.matching.distances import Euclidean, blocks, nearest
 from reid_jax.matching.rank import Ranked, Ranker
+from reid_jax.matching.signatures import copies, other_people
 
 MIN_PEOPLE = 10  # Fewer cannot place a quantile.
 MAX_PEOPLE = 200
 MAX_VIEWS = 8  # A search with more is judged as one with this many.
+USEFUL_CAMERAS = 4
 DRAWS = 8  # Searches by each person.
 # Those who pass together share the light, and parts of each other's boxes. Impostors who are only
 # lent a query's time do not, so with travel times the rate asked of them is lower by this factor.
@@ -31,10 +33,34 @@ class Impostors:
         lengths = sorted(map(len, self._routes[::DRAWS]))
         self.most_views = lengths[-MIN_PEOPLE] if len(lengths) >= MIN_PEOPLE else 0
 
+    def shortfall(self, views: int, cameras: int) -> float:
+        """Return the factor on the rate where a query has more cameras than impostors do.
+
+        More cameras give a truer picture of a stranger, and bring look-alikes nearer. Past
+        USEFUL_CAMERAS that has all but stopped.
+        """
+        seen = self.searches(views).camera.reshape(-1, views)
+        theirs = 1 + (np.sort(seen)[:, 1:] != np.sort(seen)[:, :-1]).sum(1).mean()
+        return min(1, theirs / min(cameras, USEFUL_CAMERAS)) ** (2 / 3)
+
     def searches(self, views: int) -> Crops:
         """Return the views of each search in turn. They have no times: a query lends its own."""
         crops = self.crops[np.concatenate([r[:views] for r in self._routes if len(r) >= views])]
         return Crops(crops.features, crops.camera)
+
+
+def strangers(held_out: Crops, gallery: Crops) -> np.ndarray:
+    """Mark the crops of the held-out people who are not known to be in the gallery."""
+    present = copies(held_out, gallery)
+    names = () if gallery.person is None else np.intersect1d(held_out.people, gallery.person)
+    # Many data sets number training and test people alike, so shared names must prove themselves.
+    if len(names):
+        looks = np.array([held_out.features[held_out.people == name].mean(0) for name in names])
+        euclidean = Euclidean(gallery.features)
+        found = [euclidean.squared(looks[b]).argmin(1) for b in blocks(len(looks), len(gallery))]
+        if (gallery.people[np.concatenate(found)] == names).mean() >= 0.5:
+            present |= np.isin(held_out.people, names)
+    return other_people(held_out, present)
 
 
 def threshold(distances: np.ndarray, rate: float) -> float:

@@ -21,6 +21,9 @@ TEMPERATURE = 0.4  # In standard deviations of their similarities.
 EVIDENCE, NEEDED_MARGIN, RAMP = (0.3, 0.55), (0.35, -0.3), 0.4
 # Partners in other cameras come nearly as near as those in a crop's own. Look-alikes do not.
 ACROSS_OVER_WITHIN = 0.85
+# Between these margins a partner turns into a mere copy, such as the next frame of a video. A copy
+# shows neither that people come back nor how they vary.
+COPY = (0.8, 0.95)
 
 # From rows [n] and their candidates [n, k], which share one camera, to extra similarity.
 Bonus = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -76,16 +79,30 @@ def margins(similarity: np.ndarray, chance: float) -> np.ndarray:
     return (similarity - chance) / max(1 - chance, 1e-6)
 
 
+def novelty(similarity: np.ndarray, chance: float) -> np.ndarray:
+    """Return 0 for a copy of a crop, and 1 for another view."""
+    return np.interp(margins(similarity, chance), COPY, (1, 0))
+
+
 def partner_evidence(neighbours: Neighbours, camera: np.ndarray, chance: float) -> np.ndarray:
-    """Return how far the nearest crops stand out: in other cameras, and in a crop's own."""
+    """Return how far the nearest crops stand out.
+
+    That is in other cameras and in a crop's own, copies aside; and then in its own, with copies.
+    """
     own = camera[neighbours.rows] == camera[:, None]
     margin = np.maximum(margins(neighbours.similarity, chance), 0)
-    across, within = ((margin * kind).max(1).mean() for kind in (~own, own))
-    return np.array([across * min(1, across / max(ACROSS_OVER_WITHIN * within, 1e-6)), within])
+    novel = margin * novelty(neighbours.similarity, chance)
+    across, within, nearest = (x.max(1).mean() for x in (novel * ~own, novel * own, margin * own))
+    across *= min(1, across / max(ACROSS_OVER_WITHIN * nearest, 1e-6))
+    return np.array([across, within, nearest])
 
 
 def link(
-    neighbours: Neighbours, camera: np.ndarray, chance: float, evidence: np.ndarray
+    neighbours: Neighbours,
+    camera: np.ndarray,
+    chance: float,
+    evidence: np.ndarray,
+    copies: bool = True,
 ) -> sparse.csr_array:
     """Return weights [crops, crops].
 
@@ -114,10 +131,11 @@ def link(
         for a, b in ((source, target), (target, source))
     )
     # With no evidence, a link counts half if it is as near as partners in one camera are.
-    strictest = max(NEEDED_MARGIN[0], evidence[1] - RAMP / 2)
+    strictest = max(NEEDED_MARGIN[0], evidence[2] - RAMP / 2)
     needed = np.interp(evidence, EVIDENCE, (strictest, NEEDED_MARGIN[1]))
     needed = needed[1 * (camera[source] == camera[target])]
     trust = np.clip((margins(similarity, chance) - needed) / RAMP, 0, 1)
+    trust *= 1 if copies else novelty(similarity, chance)
     weights = (trust * np.minimum(np.sqrt(there * back), 1)).astype(np.float32)
     links = sparse.csr_array((weights, (source, target)), (crops, crops))
     links.eliminate_zeros()

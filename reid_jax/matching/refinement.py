@@ -70,7 +70,7 @@ class Refiner:
         # Taken before whitening by the links, which would draw even wrong ones together.
         evidence = links.partner_evidence(neighbours, camera, chance)
         if self.whiten and not self.local:
-            weights = links.link(neighbours, camera, chance, evidence)
+            weights = links.link(neighbours, camera, chance, evidence, copies=False)
             if weights.sum() > 1:
                 space, vectors, neighbours, chance = searched(_whitening_by_links(vectors, weights))
         vectors = self.averaged(vectors, links.link(neighbours, camera, chance, evidence))

@@ -9,8 +9,8 @@ import numpy as np
 
 from reid_jax.errors import UserError, check_choice
 from reid_jax.features import Crops
+from reid_jax.matching.calibration import strangers
 from reid_jax.matching.methods import METHODS, Method, shortfalls
-from reid_jax.progress import note
 from reid_jax.retrieval.crop_ids import crop_ids
 from reid_jax.retrieval.once import Keep, Once
 from reid_jax.retrieval.rankers import Rankers, Scope
@@ -75,10 +75,8 @@ class Gallery:
 
     def find_gone(self, rows: Sequence[int]) -> bool:
         """Add to `gone` the rows whose pictures have been removed or replaced. Say if any have."""
-        pictures = self.pictures
-        gone = [row for row in rows if pictures and pictures.is_gone(self.crops[row : row + 1])]
-        if gone and not self.gone:
-            note("Crops whose pictures have since been removed or replaced are left out.")
+        crops, pictures = self.crops, self.pictures
+        gone = [r for r in rows if pictures and pictures.is_gone(crops[r : r + 1], self.ids[r])]
         self.gone = self.gone.union(gone)
         return bool(gone)
 
@@ -88,7 +86,7 @@ class Gallery:
 
     def threshold(self, method: str, views: Crops, scope: Scope) -> float | None:
         """Return the distance past which nothing is a match, where it can be calibrated."""
-        thresholds = self._thresholds()
+        thresholds = self.thresholds()
         rate = self.false_match_rate
         return thresholds.threshold(method, views, scope, rate) if thresholds else None
 
@@ -96,21 +94,21 @@ class Gallery:
         """Do now what a method's first searches would wait for."""
         if self.rankers.is_exact(method):
             self.rankers.ranker(method)
-            if thresholds := self._thresholds():
+            if thresholds := self.thresholds():
                 thresholds.prepare(method)
 
-    @property
-    def impostors(self) -> int:
-        """The number of crops that calibrate "no match"."""
-        thresholds = self._thresholds()
-        return len(thresholds.impostors.crops) if thresholds else 0
-
-    def _thresholds(self) -> Thresholds | None:
+    def thresholds(self) -> Thresholds | None:
+        """Return what calibrates "no match", if there are held-out people."""
         if not (people := self.held_out):
             return None
-        return self._once(
-            "thresholds", lambda: Thresholds(self.rankers, people, self.default_method)
-        )
+
+        def make() -> Thresholds:
+            rows = self._once.kept("strangers", lambda: {"rows": strangers(people, self.crops)})[
+                "rows"
+            ]
+            return Thresholds(self.rankers, people[rows], self.default_method)
+
+        return self._once("thresholds", make)
 
 
 def _labelled(crops: Crops | None, name: str, gallery: Crops) -> Crops | None:

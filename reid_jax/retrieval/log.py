@@ -1,6 +1,7 @@
 """The console's log, in SQLite. A search is its events, replayed. Events name crops by id."""
 
 import contextlib
+import itertools
 import os
 import sqlite3
 import threading
@@ -8,9 +9,11 @@ import time
 from collections.abc import Collection, Iterator
 from typing import Any
 
+import numpy as np
+
 from reid_jax import files
 from reid_jax.errors import UserError, check_version
-from reid_jax.features import FeatureSet
+from reid_jax.features import Crops, FeatureSet, unit_length
 from reid_jax.retrieval.crop_ids import OF_VECTOR, crop_ids
 from reid_jax.retrieval.gallery import Gallery
 from reid_jax.retrieval.search import cell
@@ -25,7 +28,7 @@ SCHEMA = (
     """CREATE TABLE events (
         id INTEGER PRIMARY KEY, at REAL NOT NULL, search INTEGER NOT NULL REFERENCES searches,
         kind TEXT NOT NULL, camera TEXT, crop TEXT, rank INTEGER, page INTEGER, method TEXT,
-        path TEXT
+        path TEXT, features BLOB
     )""",
     "CREATE INDEX events_by_search ON events (search)",
 )
@@ -35,6 +38,7 @@ FROM_VERSION_1 = (
     "ALTER TABLE searches ADD COLUMN model TEXT",
     "ALTER TABLE events RENAME COLUMN row TO crop",
     "ALTER TABLE events ADD COLUMN path TEXT",
+    "ALTER TABLE events ADD COLUMN features BLOB",
     "DROP TABLE gallery",
 )
 
@@ -84,7 +88,7 @@ class Log:
         with self._writing() as database:
             for event in database.execute("SELECT id, crop FROM events").fetchall():
                 if event["crop"] in ids:
-                    sql = "UPDATE events SET crop = NULL, path = NULL WHERE id = ?"
+                    sql = "UPDATE events SET crop = NULL, path = NULL, features = NULL WHERE id = ?"
                     database.execute(sql, [event["id"]])
             for search in database.execute("SELECT id, crop, checksum FROM searches").fetchall():
                 if search["crop"] in ids or search["checksum"] in checksums:
@@ -95,15 +99,20 @@ class Log:
                     )
 
     def follow(self, gallery: Gallery) -> None:
-        """Find by their paths the crops that were known by their vectors, and have new ones."""
+        """Find again the crops that were known by their vectors, and have been embedded anew."""
         crops = gallery.crops
         if crops.path is None:
             return
         for table in ("searches", "events"):
-            sql = f"SELECT DISTINCT crop, camera, path FROM {table} WHERE crop LIKE '{OF_VECTOR}%'"
-            if lost := [old for old in self._query(sql) if gallery.row_of(old["crop"]) is None]:
-                found = dict(zip(zip(crops.camera.tolist(), crops.path.tolist()), gallery.ids))
-                moves = [(found.get((camera, path), id), id) for id, camera, path in lost]
+            sql = f"SELECT crop, path, features FROM {table} WHERE crop LIKE '{OF_VECTOR}%'"
+            lost = [old for old in self._query(sql) if gallery.row_of(old["crop"]) is None]
+            rows = dict(zip(crops.path.tolist(), itertools.count())) if lost else {}
+            moves = [
+                (str(gallery.ids[row]), id)
+                for id, path, vector in lost
+                if (row := rows.get(path)) is not None and _same(vector, crops.features[row])
+            ]
+            if moves:
                 with self._writing() as database:
                     database.executemany(f"UPDATE {table} SET crop = ? WHERE crop = ?", moves)
 
@@ -120,8 +129,15 @@ class Log:
             database.execute(statement)
         crops, ids = features["gallery"], crop_ids(features["gallery"]).tolist()
         for event, row in database.execute("SELECT id, crop FROM events").fetchall():
-            named = (ids[row], cell(crops.path, row)) if row >= 0 else (None, None)
-            database.execute("UPDATE events SET crop = ?, path = ? WHERE id = ?", (*named, event))
+            columns = (
+                naming(crops, row, ids[row])
+                if row >= 0
+                else dict.fromkeys(("crop", "path", "features"))
+            )
+            sql = (
+                "UPDATE events SET crop = :crop, path = :path, features = :features WHERE id = :id"
+            )
+            database.execute(sql, columns | {"id": event})
         by_path = {} if crops.path is None else dict(zip(crops.path.tolist(), ids))
         for search, path in database.execute("SELECT id, path FROM searches").fetchall():
             sql = "UPDATE searches SET crop = ?, model = ? WHERE id = ?"
@@ -150,6 +166,17 @@ class Log:
             raise UserError(
                 f"Cannot keep the log in {self.path} ({error}). Choose another --log."
             ) from error
+
+
+def naming(crops: Crops, row: int, id: str) -> dict[str, Any]:
+    """Return the columns by which an event names a crop."""
+    vector = crops.features[row].astype("<f4").tobytes() if id.startswith(OF_VECTOR) else None
+    return {"crop": id, "path": cell(crops.path, row), "features": vector}
+
+
+def _same(stored: bytes, vector: np.ndarray) -> bool:
+    old = np.frombuffer(stored, "<f4")
+    return old.shape == vector.shape and bool(unit_length(old) @ unit_length(vector) > 0.9999)
 
 
 def log_beside(features: FeatureSet) -> str:

@@ -1,6 +1,7 @@
 """The way from a crop to the picture that its vector was made from, and to no other."""
 
 import hashlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -10,18 +11,23 @@ from reid_jax.data.layouts import open_folder
 from reid_jax.errors import UserError
 from reid_jax.features import CHECKSUM_DIGITS, Crops, FeatureSet
 
+SAMPLE = 32  # If none of this many crops has its picture, the folder is not theirs.
+
 
 class Pictures(Protocol):
     def read(self, crop: Crops) -> bytes | None:
         """Return one crop's file, or None if it has none, or has lost it."""
 
-    def is_gone(self, crop: Crops) -> bool:
-        """Say whether one crop's file has been removed or replaced since it was embedded."""
+    def is_gone(self, crop: Crops, id: str | None) -> bool:
+        """Say whether one crop has been removed, or its file replaced, since it was embedded."""
 
 
 @dataclass(frozen=True)
 class PicturesInFolder:
     folder: Folder
+
+    def read_all(self, crops: Crops) -> Iterator[bytes | None]:
+        return (self.read(crops[row : row + 1]) for row in range(len(crops)))
 
     def read(self, crop: Crops) -> bytes | None:
         if crop.path is None:
@@ -32,7 +38,7 @@ class PicturesInFolder:
             return None
         return data if crop.checksum is None or crop.checksum[0] == checksum_of(data) else None
 
-    def is_gone(self, crop: Crops) -> bool:
+    def is_gone(self, crop: Crops, id: str | None) -> bool:
         return self.read(crop) is None
 
 
@@ -41,10 +47,12 @@ def checksum_of(data: bytes) -> str:
 
 
 def pictures_of(features: FeatureSet, root: str | None = None) -> PicturesInFolder | None:
-    """Return a feature file's pictures, if their folder is at hand. It may have moved to `root`."""
-    if root and not files.absolute(root).exists():
-        raise UserError(f"{root} does not exist. Give the folder of the gallery's images.")
-    root = root or features.root
-    if features["gallery"].path is None or not (root and files.absolute(root).exists()):
-        return None
-    return PicturesInFolder(open_folder(str(files.absolute(root))))
+    """Return a feature file's pictures, if they are at hand. They may have moved to `root`."""
+    crops, folder = features["gallery"], root or features.root
+    if crops.path is not None and folder:
+        pictures = PicturesInFolder(open_folder(str(files.absolute(folder))))
+        if any(pictures.read_all(crops[:: len(crops) // SAMPLE + 1])):
+            return pictures
+    if root:
+        raise UserError(f"The images of {features.name} are not in {root}. Give their folder.")
+    return None

@@ -11,6 +11,7 @@ import numpy as np
 from reid_jax import times
 from reid_jax.errors import UserError, listed
 from reid_jax.features import UNKNOWN, Crops
+from reid_jax.labels import label
 from reid_jax.matching.rank import Ranked
 from reid_jax.matching.travel import with_times
 from reid_jax.retrieval.gallery import Gallery
@@ -61,6 +62,7 @@ class Search:
         self.method = method or gallery.default_method
         gallery.rankers.method(self.method)
         excluded = [exclude_cameras] if isinstance(exclude_cameras, str) else exclude_cameras
+        excluded = [label(str(camera)) for camera in excluded]
         for camera in excluded:
             gallery.rows_in(camera)
         self.scope = Scope(
@@ -143,16 +145,28 @@ class Search:
         ]
 
     def notes(self) -> list[str]:
-        """Say what of the method or of the query goes unused."""
-        notes, rankers = self.gallery.shortfalls(self.method), self.gallery.rankers
-        if self.query.time is None or not np.isfinite(self.query.time).any():
+        """Say what of the method, the query or the gallery has gone unused."""
+        gallery, scope = self.gallery, self.scope
+        notes = gallery.shortfalls(self.method)
+        if gallery.gone:
+            notes.append(
+                f"Left out {len(gallery.gone):,} crops that have been removed or replaced."
+            )
+        if scope.has_window and (time := gallery.crops.time) is not None:
+            bound = scope.after if math.isfinite(scope.after) else scope.before
+            if untimed := (~times.comparable(time, bound)).sum():
+                notes.append(f"Left out {untimed:,} crops with no time like {times.shown(bound)}.")
+        if self.query.time is None and (self.query.camera == UNKNOWN).all():
             return notes
-        if not rankers.method(self.method).travel_times:
-            return [*notes, f"{self.method} makes no use of the query's time. adaptive_time does."]
-        travel = rankers.ranker(self.method).travel
-        if travel and not travel.knows(self.query):
+        rankers = gallery.rankers
+        travel = rankers.method(self.method).travel_times and rankers.ranker(self.method).travel
+        if not travel:
+            notes.append(
+                f"{self.method} has no use for the query's camera and time, unlike adaptive_time."
+            )
+        elif not travel.knows(self.query):
             cameras = listed(sorted(travel.cameras))
-            notes.append(f"The query's time is of no use unless its camera is one of: {cameras}.")
+            notes.append(f"Travel times need the query's time, and its camera among: {cameras}.")
         return notes
 
     def _scope(self, camera: str | None) -> Scope:
@@ -161,7 +175,7 @@ class Search:
             return self.scope._replace(
                 cameras=tuple(c for c in self.scope.cameras if c not in absent)
             )
-        self.gallery.rows_in(camera)
+        self.gallery.rows_in(camera := label(str(camera)))
         if camera not in self.scope.cameras:
             raise UserError(f"The camera {camera} is both asked for and left out. Choose one.")
         return self.scope.within(camera)
@@ -183,7 +197,7 @@ def cell(column: np.ndarray | None, row: int) -> Any:
 def _check_comparable(bound: float, known: np.ndarray | None) -> None:
     if known is None or not len(known := known[np.isfinite(known)]):
         raise UserError("The gallery's crops have no times. Leave out the time window.")
-    if (times.is_date(known) != times.is_date(bound)).all():
+    if not times.comparable(known, bound).any():
         raise UserError(
             f"{times.shown(bound)} cannot be compared with the gallery's times. "
             f"Write it like {times.shown(known[0])}."
@@ -201,7 +215,7 @@ def _query(
     if len(query) > MAX_VIEWS:
         raise UserError(f"A query has {len(query)} views; give from 1 to {MAX_VIEWS}.")
     if camera is not None:
-        query = dataclasses.replace(query, camera=np.full(len(query), str(camera)))
+        query = dataclasses.replace(query, camera=np.full(len(query), label(str(camera))))
     if time is not None:
         query = dataclasses.replace(
             query, time=np.full(len(query), times.typed(time, "query_time"))

@@ -25,6 +25,8 @@ def open_site(
     root: str | None = None,
     false_match_rate: float = FALSE_MATCH_RATE,
 ) -> Site:
+    if gallery and not files.absolute(gallery).exists():
+        raise UserError(f"{gallery} does not exist. Give a gallery folder, or a feature file.")
     if gallery and files.absolute(gallery).is_dir():
         if root:
             raise UserError(f"{gallery} holds its own pictures. Leave --root out.")

@@ -1,11 +1,13 @@
 """A gallery's "no match" thresholds: one for each method, query and scope."""
 
 import functools
+import itertools
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
-from reid_jax.features import Crops
+from reid_jax.features import UNKNOWN, Crops
 from reid_jax.matching.calibration import (
     DRAWS,
     PASSING_TOGETHER,
@@ -14,29 +16,30 @@ from reid_jax.matching.calibration import (
     threshold,
 )
 from reid_jax.matching.rank import Ranker, refiner
-from reid_jax.matching.signatures import copies, other_people
 from reid_jax.matching.travel import with_times
 from reid_jax.retrieval.once import Arrays
 from reid_jax.retrieval.rankers import Rankers, Scope
 
-TABLES = "impostors-"  # The start of each kept table's name.
 TIMED_CANDIDATES = 128  # In each camera. Travel times seldom lift a crop to the top from farther.
 
 
 class Thresholds:
-    def __init__(self, rankers: Rankers, held_out: Crops, kept_method: str) -> None:
+    def __init__(self, rankers: Rankers, impostors: Crops, kept_method: str) -> None:
         """Only the tables of `kept_method` are kept, as a user's own method may be edited."""
         self.rankers, self.once, self.kept_method = rankers, rankers.once, kept_method
-        strangers = self.once.kept(
-            "strangers", lambda: {"rows": other_people(held_out, copies(held_out, rankers.crops))}
-        )
-        self.impostors = Impostors(held_out[strangers["rows"]])
+        self.impostors = Impostors(impostors)
 
     def threshold(self, name: str, views: Crops, scope: Scope, rate: float) -> float | None:
         rankers, count = self.rankers, min(len(views), self.impostors.most_views)
         cameras = [camera for camera in scope.cameras if len(rankers.rows(scope.within(camera)))]
         if not count or not cameras:
             return None
+        # A view whose camera is unknown may be from any.
+        seen_by = len(set(views.camera.tolist()) - {UNKNOWN}) + int((views.camera == UNKNOWN).sum())
+        if (seen_by := min(seen_by, len(rankers.cameras))) > 1:
+            rate *= self.once(
+                ("shortfall", count, seen_by), lambda: self.impostors.shortfall(count, seen_by)
+            )
         if not rankers.is_exact(name):
             jobs = [(name, count, scope.within(camera)) for camera in cameras]
             nearest = [self.once(job, functools.partial(self._by_index, *job)) for job in jobs]
@@ -53,10 +56,32 @@ class Thresholds:
         return threshold(np.min(nearest, axis=0), rate * PASSING_TOGETHER if timed else rate)
 
     def prepare(self, name: str) -> None:
-        one_camera = Scope(tuple(self.rankers.cameras[:1]))
-        for count in range(1, self.impostors.most_views + 1):
-            for linked in self._kinds(name, one_camera):
-                self._table(name, count, one_camera, linked)
+        for views, linked in self._usual_tables(name):
+            self._table(name, views, Scope(()), linked)
+
+    def carry_over(self, earlier: "Thresholds", new: np.ndarray) -> None:
+        """Make the kept tables from those of this gallery before its `new` places were added."""
+        name, rankers = self.kept_method, self.rankers
+        same = earlier.rankers.cameras == rankers.cameras and earlier.kept_method == name
+        if not (
+            same
+            and rankers.is_exact(name)
+            and np.array_equal(earlier.impostors.crops.features, self.impostors.crops.features)
+        ):
+            return
+        for views, linked in self._usual_tables(name):
+            table = dict(earlier._table(name, views, Scope(()), linked))
+            for index, rows in enumerate(rankers.slices.values()):
+                if len(own := new[(new >= rows.start) & (new < rows.stop)]):
+                    searches = self.impostors.searches(views)
+                    found = nearest_crops(rankers.ranker(name), searches, views, own, 1)
+                    key = f"distances-{index}"
+                    table[key] = np.minimum(table[key], found.distances)
+            self.once.kept(_key(name, views, linked), table.copy)
+
+    def _usual_tables(self, name: str) -> Iterator[tuple[int, bool]]:
+        kinds = self._kinds(name, Scope(tuple(self.rankers.cameras[:1])))
+        return itertools.product(range(1, self.impostors.most_views + 1), kinds)
 
     def _kinds(self, name: str, scope: Scope) -> tuple[bool, ...]:
         """Return whether the impostors are linked into the gallery, for each kind of stranger.
@@ -88,7 +113,7 @@ class Thresholds:
                         table[f"rows-{index}"] = found.rows
             return table
 
-        key = f"{TABLES}{name}-{views}{'-linked' * linked}"
+        key = _key(name, views, linked)
         if name == self.kept_method and not scope.has_window:
             return self.once.kept(key, measure)
         return self.once((key, scope.after, scope.before), measure)
@@ -115,3 +140,7 @@ class Thresholds:
             best = self.rankers.rank(name, searches[index * views : (index + 1) * views], scope, 1)
             nearest[index] = best.distances.min(initial=math.inf)
         return nearest
+
+
+def _key(name: str, views: int, linked: bool) -> str:
+    return f"impostors-{name}-{views}{'-linked' * linked}"

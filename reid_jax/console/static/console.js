@@ -39,7 +39,12 @@ async function perform(task) {
   }
 }
 
-const openSearch = (path, body) => perform(async () => showSearch(await request(path, body)));
+const openSearch = (path, body) => perform(async () => {
+  const next = await request(path, body);
+  // After a restart on a changed gallery, rows mean other crops, and cached pictures are stale.
+  if (next.version !== overview.version) overview = await request("overview");
+  showSearch(next);
+});
 const act = (event) =>
   openSearch(`searches/${search.id}/events`, { camera: search.camera, page: search.page, ...event });
 
@@ -86,7 +91,7 @@ function showPicker(page) {
   const first = (page - 1) * QUERIES_PER_PAGE;
   const rows = Array.from({ length: Math.min(QUERIES_PER_PAGE, overview.queries - first) }, (_, i) => first + i);
   $("queries").replaceChildren(...rows.map((row) =>
-    card(picture(`query/${row}`), `Query ${row + 1}`, () => openSearch("searches", { row }))));
+    card(picture(`query/${row}`), `Query ${row + 1}`, () => openSearch("searches", { row, version: overview.version }))));
   $("recent").replaceChildren(...overview.recent.map(({ id, at }) =>
     card(picture(`search/${id}`), `Resume search ${id}`, () => openSearch(`searches/${id}`),
       `Search ${id}`, new Date(at * 1000).toLocaleDateString())));

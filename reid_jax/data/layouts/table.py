@@ -33,6 +33,7 @@ DELIMITERS = ",;\t|"
 # An image's name on a later line of one cell: an open quote has run on into other rows.
 SWALLOWED_ROW = re.compile(rf"\n.*({'|'.join(map(re.escape, SUFFIXES))})", re.IGNORECASE)
 ROUNDED = re.compile(r"\d([.,]\d+)?E\+[1-9]\d")  # A long number, after a spreadsheet has saved it.
+BLANKS = ("NA", "N/A", "#N/A", "nan", "NaN", "NULL", "null", "None")  # As other tools write them.
 HEADER_LINES = 20  # A title may stand above the header.
 
 
@@ -63,6 +64,10 @@ def read(path: files.Path) -> Dataset | None:
     if unlabelled := (records.person == UNKNOWN).sum():
         despite = f", though {moved:,} are listed in another split" if moved else ""
         dataset = dataset.noting(f"{unlabelled:,} crop(s) have no person, so are gallery{despite}.")
+    if blanks := sorted({*records.person, *records.camera}.intersection(BLANKS)):
+        dataset = dataset.noting(
+            f"The label {listed(blanks)} is read as a name. If it means unknown, leave it empty."
+        )
     return dataset
 
 

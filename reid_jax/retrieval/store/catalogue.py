@@ -24,6 +24,8 @@ CREATE TABLE crops (
     split TEXT NOT NULL, checksum TEXT NOT NULL, held_out INTEGER NOT NULL,
     unseen INTEGER NOT NULL, UNIQUE (id, split)
 );
+-- A crop's sources after its first.
+CREATE TABLE other_sources (id TEXT NOT NULL, source TEXT NOT NULL, PRIMARY KEY (source, id));
 CREATE TABLE vectors (number INTEGER PRIMARY KEY, vector BLOB NOT NULL);
 CREATE TABLE pictures (checksum TEXT PRIMARY KEY, picture BLOB NOT NULL);
 PRAGMA user_version = {FORMAT_VERSION};
@@ -99,6 +101,10 @@ class Catalogue:
                 joined += vector
         return np.frombuffer(joined, "<f4").reshape(-1, self.fact("width", 1))
 
+    def last_crop(self) -> int:
+        """Return the number of the crop that came last. No number is used twice."""
+        return self.query("SELECT coalesce(max(number), 0) FROM crops")[0][0]
+
     def known(self, ids: Sequence[str], split: str) -> np.ndarray:
         """Mark the ids that the split already holds."""
         with self.transaction() as database:
@@ -106,6 +112,21 @@ class Catalogue:
             return np.array(
                 [bool(database.execute(sql, (id, split)).fetchone()) for id in ids], bool
             )
+
+    def note_source(self, ids: Sequence[str], source: str) -> None:
+        """Record that a source also holds these crops, so that removing it takes them."""
+        sql = "INSERT OR IGNORE INTO other_sources "
+        sql += "SELECT id, ? FROM crops WHERE id = ? AND source != ?"
+        with self.transaction() as database:
+            database.executemany(sql, [(source, id, source) for id in ids])
+
+    def ids_with(self, column: str, value: str) -> set[str]:
+        """Return the ids of the crops with some camera, track, id or source."""
+        tables = ("crops", "other_sources") if column == "source" else ("crops",)
+        found = (
+            self.query(f"SELECT id FROM {table} WHERE {column} = ?", value) for table in tables
+        )
+        return {id for rows in found for (id,) in rows}
 
     def insert(
         self,
@@ -130,6 +151,7 @@ class Catalogue:
         with self.transaction() as database:
             keys = [(entry.id, entry.split) for entry in entries]
             database.executemany("DELETE FROM crops WHERE id = ? AND split = ?", keys)
+            database.execute("DELETE FROM other_sources WHERE id NOT IN (SELECT id FROM crops)")
             database.execute("DELETE FROM vectors WHERE number NOT IN (SELECT number FROM crops)")
             database.execute(
                 "DELETE FROM pictures WHERE checksum NOT IN (SELECT checksum FROM crops)"
@@ -158,8 +180,8 @@ class Catalogue:
     def read(self, crop: Crops) -> bytes | None:
         return None if crop.checksum is None else self.picture(str(crop.checksum[0]))
 
-    def is_gone(self, crop: Crops) -> bool:
-        return crop.checksum is not None and bool(crop.checksum[0]) and not self.read(crop)
+    def is_gone(self, crop: Crops, id: str | None) -> bool:
+        return not self.known([str(id)], "gallery")[0]
 
 
 def _set_facts(database: sqlite3.Connection, **facts: object) -> None:

@@ -1,7 +1,6 @@
 """What a stored gallery is searched through: memory-mapped arrays, made from its catalogue.
 
-A folder of them is named after the last crop that it holds. Arrays may join it, but none is ever
-changed, and it can always be made again.
+Arrays may join a folder of them, but none is ever changed, and it can always be made again.
 """
 
 import contextlib
@@ -23,102 +22,109 @@ from reid_jax.retrieval.gallery import Gallery
 from reid_jax.retrieval.once import Arrays
 from reid_jax.retrieval.rankers import refinement_name
 from reid_jax.retrieval.store.catalogue import Catalogue, Entry
-from reid_jax.retrieval.thresholds import TABLES
 
 PREFIX = "index-1-"  # Raise the number when the arrays, or how they are made, change.
 # New crops are linked in under the old whitening and thresholds until the gallery has grown by this
 # share. Below the size, starting afresh takes only a moment.
 REFIT_GROWTH, ALWAYS_REFIT = 0.2, 2_000
+NAMES = "names.txt"  # Of the arrays in a folder.
 COLUMNS = ("id", "camera", "time", "track", "path", "person", "checksum", "held_out", "unseen")
+
+
+# What reading an index raises if a writer has just replaced it, or a power cut has spoiled it.
+UNREADABLE = (FileNotFoundError, EOFError, ValueError)
 
 
 class Index:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.searched, self.train = (_load(folder / split) for split in ("gallery", "train"))
+        self.searched, self.train, facts = (
+            _load(folder / n) for n in ("gallery", "train", "facts")
+        )
+        self.model, self.last_crop = str(facts["model"]), int(facts["last_crop"])
+        self.fitted = int(facts["fitted"])  # The gallery's size when it was last refined afresh.
 
     def gallery(self, **options: Any) -> Gallery:
-        train, unseen = (
-            _crops(self.train)[rows] for rows in (~self.train["held_out"], self.train["unseen"])
-        )
+        people = _crops(self.train)
+        train, unseen = people[~self.train["held_out"]], people[self.train["unseen"]]
         crops, ids = _crops(self.searched), self.searched["id"]
         return Gallery(crops, train=train, held_out=unseen, ids=ids, keep=self.keep, **options)
 
     def keep(self, name: str, make: Callable[[], Arrays]) -> Arrays:
-        with contextlib.suppress(FileNotFoundError):
+        with contextlib.suppress(*UNREADABLE):
             return _load(self.folder / name)
+        shutil.rmtree(self.folder / name, ignore_errors=True)
         arrays = make()
         with contextlib.suppress(OSError):  # A search works where it may not write.
             _save(self.folder / name, arrays)
         return arrays
 
 
-def latest(gallery: Path) -> Path | None:
-    return max(gallery.glob(f"{PREFIX}*"), key=_last_crop, default=None)
+def latest(gallery: Path) -> Index | None:
+    found = []
+    for folder in gallery.glob(f"{PREFIX}*"):
+        with contextlib.suppress(*UNREADABLE):
+            found.append(Index(folder))
+    return max(found, key=lambda index: index.last_crop, default=None)
 
 
-def is_current(index: Path | None, catalogue: Catalogue) -> bool:
-    return index is not None and _last_crop(index) == _last_number(catalogue)
-
-
-def erase(gallery: Path, but: Path | None = None) -> None:
+def erase(gallery: Path, but: Index | None = None) -> None:
     """Remove the indexes, and what a killed process left of one."""
-    for folder in set(gallery.glob("index-*")) - {but}:
+    for folder in set(gallery.glob("index-*")) - {but.folder if but else None}:
         folder.rename(folder.with_name(f".{folder.name}"))  # So that none is ever half there.
     for folder in gallery.glob(".index-*"):
         shutil.rmtree(folder)
 
 
-def update(gallery: Path, catalogue: Catalogue) -> None:
+def update(gallery: Path, catalogue: Catalogue) -> Index:
     """Bring the index up to date, from the last one if there is one. Hold the gallery's lock."""
     old = latest(gallery)
     erase(gallery, but=old)
-    if is_current(old, catalogue):
-        return
-    folder = gallery / f"{PREFIX}{_last_number(catalogue)}-{uuid.uuid4().hex[:8]}"
+    if old and old.last_crop == catalogue.last_crop():
+        return old
+    folder = gallery / f"{PREFIX}{uuid.uuid4().hex[:8]}"
     try:
         with _whole(folder) as partial:
-            _build(partial, catalogue, Index(old) if old else None)
+            _build(partial, catalogue, old)
     except OSError as error:
         raise UserError(
-            f"Cannot write {folder} ({error.strerror or error}). The crops are stored. "
-            "Free some space, and run the same command again."
+            f"Cannot write {folder} ({error.strerror or error}). The change itself is stored. "
+            "Free some space, and the next search will finish it."
         ) from error
-    erase(gallery, but=folder)
+    erase(gallery, but=(new := Index(folder)))
+    return new
 
 
 def _build(folder: Path, catalogue: Catalogue, old: Index | None) -> None:
-    since = _last_crop(old.folder) if old else 0
+    since = old.last_crop if old else 0
     searched, train = (_read(catalogue, split, since) for split in ("gallery", "train"))
-    same_people = not len(train["id"])
     if old:
         searched, train = _joined(old.searched, searched), _joined(old.train, train)
     order = np.argsort(codes(searched["camera"]), kind="stable")  # As rankers want them.
+    if old and not ALWAYS_REFIT < len(order) <= (1 + REFIT_GROWTH) * old.fitted:
+        old = None
+    facts = {"model": catalogue.fact("model", ""), "last_crop": catalogue.last_crop()}
+    _save(folder / "facts", facts | {"fitted": old.fitted if old else len(order)})
     _save(folder / "gallery", {name: column[order] for name, column in searched.items()})
     _save(folder / "train", train)
-    if not len(order):
-        return
-    index = Index(folder)
-    gallery, fitted = index.gallery(), old and old.keep("fitted", lambda: {"crops": np.array(0)})
-    if old and fitted and ALWAYS_REFIT < len(order) <= (1 + REFIT_GROWTH) * fitted["crops"]:
-        _save(folder / "fitted", fitted)
-        _carry_over(old, index, np.argsort(order)[: len(old.searched["id"])], same_people)
-    else:
-        _save(folder / "fitted", {"crops": np.array(len(order))})
-    gallery.prepare(gallery.default_method)
+    if len(order):
+        index = Index(folder)
+        gallery = index.gallery()
+        if old:
+            _carry_over(old.gallery(), gallery, index, np.argsort(order))
+        gallery.prepare(gallery.default_method)
 
 
-def _carry_over(old: Index, new: Index, old_rows: np.ndarray, same_people: bool) -> None:
-    """Link the new crops into the old refinement, and keep the thresholds if they still apply."""
-    before, now = old.gallery(), new.gallery()
+def _carry_over(before: Gallery, now: Gallery, index: Index, rows: np.ndarray) -> None:
+    """Link in the new crops, and calibrate against them alone. `rows` has the old ones first."""
+    old, new = np.split(rows, [len(before.crops)])
     if now.default_method == "adaptive":
         method, refined = METHODS["adaptive"], before.rankers.ranker("adaptive").refined
         assert refined
-        refined = refiner(method, now.train).extend(refined, now.crops.anonymous(), old_rows)
-        _save(new.folder / refinement_name(method), refined.arrays())
-    if same_people and before.cameras == now.cameras and before.impostors == now.impostors:
-        for table in old.folder.glob(f"{TABLES}*"):
-            shutil.copytree(table, new.folder / table.name)
+        refined = refiner(method, now.train).extend(refined, now.crops.anonymous(), old)
+        _save(index.folder / refinement_name(method), refined.arrays())
+    if (earlier := before.thresholds()) and (thresholds := now.thresholds()):
+        thresholds.carry_over(earlier, np.sort(new))
 
 
 def _read(catalogue: Catalogue, split: str, since: int) -> Arrays:
@@ -142,22 +148,18 @@ def _crops(arrays: Arrays) -> Crops:
     return Crops(arrays["features"], arrays["camera"], time=time, **known)
 
 
-def _last_number(catalogue: Catalogue) -> int:
-    return catalogue.query("SELECT coalesce(max(number), 0) FROM crops")[0][0]
-
-
-def _last_crop(index: Path) -> int:
-    return int(index.name.removeprefix(PREFIX).partition("-")[0])
-
-
 def _load(folder: Path) -> Arrays:
-    return {path.stem: np.asarray(np.load(path, mmap_mode="r")) for path in folder.iterdir()}
+    names = (folder / NAMES).read_text().split()
+    if not names:
+        raise EOFError(folder / NAMES)
+    return {name: np.asarray(np.load(folder / f"{name}.npy", mmap_mode="r")) for name in names}
 
 
-def _save(folder: Path, arrays: Arrays) -> None:
+def _save(folder: Path, arrays: dict[str, Any]) -> None:
     with _whole(folder) as partial:
         for name, array in arrays.items():
             np.save(partial / name, array)
+        (partial / NAMES).write_text(" ".join(arrays))
 
 
 @contextlib.contextmanager

@@ -26,8 +26,7 @@ class Source:
         is_file = self.name.lower().endswith(FEATURE_FILES)
         splits = self._read_features(path) if is_file else self._read_images(path)
         if as_gallery:
-            first, *rest = splits.values()
-            splits = {"gallery": sum(rest, first)}
+            splits = {"gallery": _joined(list(splits.values()))}
         if query := splits.pop("query", None):
             self.notes.append(f"Left out {len(query):,} queries. --as-gallery adds them too.")
         if train := splits.pop("train", None):
@@ -53,7 +52,7 @@ class Source:
     def pictures(self, crops: Crops) -> list[bytes | None]:
         if self._pictures is None:
             return [None] * len(crops)
-        found = [self._pictures.read(crops[row : row + 1]) for row in range(len(crops))]
+        found = list(self._pictures.read_all(crops))
         if None in found:
             raise UserError(f"{self.name} changed while it was being read. Add it again.")
         return found
@@ -77,16 +76,15 @@ class Source:
 
     def _read_features(self, path: files.PathLike) -> dict[str, Crops]:
         self.features = FeatureSet.load(path)
+        if not self.features.model:
+            self.notes.append("It names no model. Add only features of one extractor to a gallery.")
         self._pictures = pictures = pictures_of(self.features)
         if pictures is None:
             self.notes.append("Its pictures are not at hand, so only vectors are stored.")
-            return {
-                n: dataclasses.replace(c, checksum=None) for n, c in self.features.splits.items()
-            }
+            return dict(self.features.splits)
         splits = {}
         for name, crops in self.features.splits.items():
-            found = (pictures.read(crops[row : row + 1]) for row in range(len(crops)))
-            checksums = np.array([checksum_of(data) if data else "" for data in found])
+            checksums = np.array([checksum_of(d) if d else "" for d in pictures.read_all(crops)])
             crops = dataclasses.replace(crops, checksum=checksums)
             splits[name] = self._keeping(crops, checksums != "", "crops whose files have changed")
         return splits
@@ -96,3 +94,13 @@ class Source:
             return crops
         self.notes.append(f"Left out {(~kept).sum():,} {others}.")
         return crops[kept]
+
+
+def _joined(parts: list[Crops]) -> Crops:
+    """Join crops, leaving blank what only some of them know."""
+    columns = {}
+    for name in {name for part in parts for name in part.columns()} - {"held_out"}:
+        blank = np.nan if name == "time" else UNKNOWN
+        own = (part.columns().get(name, np.full(len(part), blank)) for part in parts)
+        columns[name] = np.concatenate(list(own))
+    return Crops(**columns)

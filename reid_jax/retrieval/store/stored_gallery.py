@@ -1,6 +1,5 @@
 """Adds to a gallery folder, lists it, erases from it, and opens it for searching."""
 
-import contextlib
 import itertools
 import os
 import shutil
@@ -15,6 +14,7 @@ from reid_jax import files, times
 from reid_jax.data import images
 from reid_jax.errors import UserError, listed
 from reid_jax.features import Crops, FeatureSet
+from reid_jax.labels import label
 from reid_jax.matching.distances import blocks
 from reid_jax.progress import note
 from reid_jax.retrieval.crop_ids import crop_ids
@@ -50,12 +50,8 @@ class StoredGallery:
     @property
     def model(self) -> "Run":
         """The gallery's own copy of the model that made its vectors."""
-        if not self._model_folder.exists():
-            raise UserError(
-                f"{self.folder} was made from feature files, and holds no model. "
-                "Give the one that made them as --model."
-            )
-        return _run(self._model_folder)
+        self._index()  # It waits for a change of model that is under way.
+        return self._own_model()
 
     def add(
         self,
@@ -95,25 +91,28 @@ class StoredGallery:
         id: str | Collection[str] = (),
     ) -> int:
         """Erase the crops that meet every condition given, and return how many there were."""
-        sources = [str(files.absolute(each)) for each in _several(source)]
-        wanted = {"camera": _several(camera), "source": sources}
-        wanted |= {"track": _several(track), "id": _several(id)}
+        wanted: dict[str, Collection[str]] = {
+            "camera": [label(str(each)) for each in _several(camera)],
+            "source": [str(files.absolute(each)) for each in _several(source)],
+            "track": [label(str(each)) for each in _several(track)],
+            "id": _several(id),
+        }
         if before is None and not any(wanted.values()):
             raise UserError("Say what to remove: --before, --camera, --source, --track or --id.")
         moment = None if before is None else times.typed(before, "before")
         self.catalogue.check_exists()
         with self._lock():
-            chosen = self._chosen(
-                {name: set(map(str, each)) for name, each in wanted.items()}, moment
-            )
-            if chosen:
-                # The catalogue goes last, so that after a kill the same command finishes the job.
-                ids, checksums = {e.id for e in chosen}, {e.checksum for e in chosen}
-                for log in filter(os.path.exists, self._logs()):
-                    Log(log).erase(ids, checksums)
-                index.erase(self.folder)
-                self.catalogue.delete(chosen)
+            if not (chosen := self._chosen(wanted, moment)):
+                return 0
+            # The catalogue goes last, so that after a kill the same command finishes the job.
+            faults = self._erase_from_logs(chosen)
+            index.erase(self.folder)
+            self.catalogue.delete(chosen)
             index.update(self.folder, self.catalogue)
+        if faults:
+            raise UserError(
+                f"The crops are erased, but copies may remain in {listed(faults)}. Delete that log."
+            )
         return len(chosen)
 
     def embed(self, model: "Run | files.PathLike") -> int:
@@ -122,7 +121,8 @@ class StoredGallery:
         self.catalogue.check_exists()
         with self._lock():
             entries = self.catalogue.entries()
-            if bare := {entry.source for entry in entries if not entry.checksum}:
+            without = self.catalogue.entries("checksum NOT IN (SELECT checksum FROM pictures)")
+            if bare := {entry.source for entry in without}:
                 raise UserError(
                     f"{self.folder} has no pictures for the crops of {listed(sorted(bare))}. "
                     "Remove them with --source, and add their images."
@@ -131,9 +131,9 @@ class StoredGallery:
                 run, lambda row: self.catalogue.picture(entries[row].checksum), len(entries)
             )
             unseen = np.array([entry.split == "train" for entry in entries], bool)
-            people = np.array([entry.person for entry in entries])[unseen]
             if unseen.any():
-                train = Crops(vectors[unseen], people, people)
+                cameras, people = np.array([(e.camera, e.person) for e in entries])[unseen].T
+                train = Crops(vectors[unseen], cameras, people)
                 unseen[unseen] = run.unseen(FeatureSet({"train": train}))
             self._keep_model(run)
             index.erase(self.folder)
@@ -147,20 +147,21 @@ class StoredGallery:
         self, model: "Run | None" = None, false_match_rate: float = FALSE_MATCH_RATE
     ) -> Gallery:
         """Return the gallery as it is now, ready to search. A model brings its GRUs."""
-        if model and "backbone" in model.stages:
-            self._check_made(model.embedder.fingerprint, f"The model {model.name}")
         current = self._index()
         if not len(current.searched["id"]):
             raise UserError(f"{self.folder} has no crops to search. Add some.")
+        if model and "backbone" in model.stages and model.embedder.fingerprint != current.model:
+            raise self._another_model(f"The model {model.name}")
         learned = model.learned() if model else {}
         options = {"false_match_rate": false_match_rate, "pictures": self.catalogue}
         return current.gallery(learned=learned, **options)
 
     def log(self, path: str | None = None) -> Log:
         """Open the console's log. One that lies elsewhere is noted, so that `remove` finds it."""
-        if path and (path := os.path.abspath(path)) not in self._logs():
-            self.catalogue.set_facts(logs=[*self.catalogue.fact("logs", []), path])
-        return Log(path or str(self.folder / LOG))
+        log = Log(os.path.abspath(path or self.folder / LOG))
+        if log.path not in self._logs():
+            self.catalogue.set_facts(logs=[*self.catalogue.fact("logs", []), log.path])
+        return log
 
     @property
     def _model_folder(self) -> Path:
@@ -174,36 +175,54 @@ class StoredGallery:
         return filelock.FileLock(self.folder / files.LOCK)
 
     def _index(self) -> index.Index:
-        self.catalogue.check_exists()
-        while True:
-            latest = index.latest(self.folder)
-            if not index.is_current(latest, self.catalogue):
-                try:
-                    with self._lock().acquire(0 if latest else -1):
-                        index.update(self.folder, self.catalogue)
-                except (OSError, UserError):
-                    if not latest:
-                        raise
-                    note("The newest crops are left out until `reid-jax gallery add` has finished.")
-            with contextlib.suppress(FileNotFoundError):  # A writer has just replaced it.
-                if latest := index.latest(self.folder):
-                    return index.Index(latest)
+        latest = index.latest(self.folder)
+        last_crop = self.catalogue.last_crop()
+        if latest and latest.last_crop == last_crop:
+            return latest
+        try:
+            with self._lock().acquire(0 if latest else -1):
+                return index.update(self.folder, self.catalogue)
+        except (OSError, UserError):
+            if not latest:
+                raise
+            note("The newest crops are left out until `reid-jax gallery add` has finished.")
+            return latest
 
-    def _chosen(self, wanted: dict[str, set[str]], before: float | None) -> Sequence[Entry]:
-        chosen = everything = self.catalogue.entries()
+    def _own_model(self) -> "Run":
+        if not self._model_folder.exists():
+            raise UserError(
+                f"{self.folder} was made from feature files, and holds no model. Give the one that "
+                "made them as --model. Another extractor's features are searched from Python."
+            )
+        return _run(self._model_folder)
+
+    def _chosen(self, wanted: dict[str, Collection[str]], before: float | None) -> Sequence[Entry]:
+        chosen = self.catalogue.entries()
         for column, values in wanted.items():
-            if unknown := values - {getattr(entry, column) for entry in everything}:
+            found = {value: self.catalogue.ids_with(column, value) for value in values}
+            if unknown := [value for value, ids in found.items() if not ids]:
                 raise UserError(
-                    f"{self.folder} has no {column} {listed(sorted(unknown))}, so nothing was "
-                    "removed. `reid-jax gallery list` shows what it has."
+                    f"{self.folder} has no {column} {listed(unknown)}, so nothing was removed. "
+                    "`reid-jax gallery list` shows what it has."
                 )
-            chosen = [entry for entry in chosen if not values or getattr(entry, column) in values]
+            ids = set().union(*found.values())
+            chosen = [entry for entry in chosen if not values or entry.id in ids]
         if before is None:
             return chosen
         time = np.array([entry.time for entry in chosen], float)
-        if kept := (np.isnan(time) | (times.is_date(time) != times.is_date(before))).sum():
-            note(f"Kept {kept:,} crops with no time that compares with {times.shown(before)}.")
+        if kept := (~times.comparable(time, before)).sum():
+            note(f"Kept {kept:,} crops with no time like {times.shown(before)}.")
         return list(itertools.compress(chosen, times.within(time, before=before)))
+
+    def _erase_from_logs(self, entries: Sequence[Entry]) -> Sequence[str]:
+        """Return what is wrong with each log that could not be cleared."""
+        faults = []
+        for log in filter(os.path.exists, self._logs()):
+            try:
+                Log(log).erase({e.id for e in entries}, {e.checksum for e in entries})
+            except UserError as error:
+                faults.append(f"{log} ({error.__cause__ or error})")
+        return faults
 
     def _check_new(self, sources: Collection[Source], run: "Run | None") -> None:
         # Another `add` may have been killed while making the catalogue, or have just made it.
@@ -217,10 +236,13 @@ class StoredGallery:
         model, own_width = map(self.catalogue.fact, ("model", "width"))
         same = model == fingerprint and width in (0, own_width)
         if not same and self.catalogue.query("SELECT 1 FROM crops LIMIT 1"):
-            raise UserError(
-                f"{what} does not go with the vectors in {self.folder}, which another model made. "
-                f"To change its model: reid-jax gallery embed {self.folder} --model MODEL"
-            )
+            raise self._another_model(what)
+
+    def _another_model(self, what: str) -> UserError:
+        return UserError(
+            f"{what} does not go with the vectors in {self.folder}, which another model made. "
+            f"To change its model: reid-jax gallery embed {self.folder} --model MODEL"
+        )
 
     def _keep_model(self, run: "Run") -> None:
         """Copy the model in, so that the gallery outlasts the run that trained it."""
@@ -238,8 +260,9 @@ class StoredGallery:
         counts, known = {"gallery": 0, "train": 0}, 0
         for split, crops in source.splits.items():
             ids = crop_ids(crops)
-            new = np.flatnonzero(~self.catalogue.known(ids.tolist(), split))
-            known += len(ids) - len(new)
+            is_known = self.catalogue.known(ids.tolist(), split)
+            self.catalogue.note_source(ids[is_known].tolist(), source.name)
+            new, known = np.flatnonzero(~is_known), known + int(is_known.sum())
             new = new[source.decodable(crops[new])]
             counts[split] = len(new)
             # Whether the model saw a training person depends on all of their crops.
@@ -254,20 +277,21 @@ class StoredGallery:
         if source.features:
             model = source.features.model
         else:
-            run = run or self.model
+            run = run or self._own_model()
             crops = crops.with_features(_embedded(run, pictures.__getitem__, len(crops)))
             model = run.embedder.fingerprint
         held_out = unseen = nobody if crops.held_out is None else crops.held_out
         if split == "train" and (run or self._model_folder.exists()):
-            unseen = (run or self.model).unseen(FeatureSet({"train": crops}))
-        columns = crops.columns() | {"id": ids, "held_out": held_out, "unseen": unseen}
-        cells = {name: column.tolist() for name, column in columns.items() if name != "features"}
-        constant = {"source": source.name, "split": split, "time": None}
-        entries = map(
-            Entry,
-            *(cells.get(name) or [constant.get(name, "")] * len(ids) for name in Entry._fields),
-        )
-        self.catalogue.insert(list(entries), crops.features, pictures, model)
+            unseen = (run or self._own_model()).unseen(FeatureSet({"train": crops}))
+        columns: dict[str, Any] = {
+            "source": source.name,
+            "split": split,
+            "time": np.nan,
+            **crops.columns(),
+        }
+        columns |= {"id": ids, "held_out": held_out, "unseen": unseen}
+        cells = (np.broadcast_to(columns.get(n, ""), len(ids)).tolist() for n in Entry._fields)
+        self.catalogue.insert(list(map(Entry, *cells)), crops.features, pictures, model)
 
 
 def _run(model: "Run | files.PathLike") -> "Run":
