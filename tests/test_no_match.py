@@ -58,7 +58,9 @@ def test_one_cameras_threshold_allows_for_a_strangers_links_from_the_others(site
     train = site["train"][(site["train"].person.astype(int) < 40) & (site["train"].camera != "2")]
     twins = train[np.unique(train.person, return_index=True)[1]]
     noise = np.random.default_rng(0).normal(0, 0.6, twins.features.shape)
-    twins = dataclasses.replace(twins, features=twins.features + noise, camera=np.full(40, "2"))
+    twins = dataclasses.replace(
+        twins, features=twins.features + noise, camera=np.full(40, "2"), person=None
+    )
 
     def threshold():
         gallery = Gallery(site["gallery"] + twins, held_out=train, false_match_rate=0.3)
@@ -94,21 +96,20 @@ def test_held_out_people_who_are_in_the_gallery_do_not_calibrate_it(site):
     train = site["train"][site["train"].person.astype(int) < 20]
     gallery = Gallery(site["gallery"] + train[train.person == "3"][:1], held_out=train)
     # The gallery's own people have these names too, but other looks.
-    assert (
-        len(people := set(gallery.thresholds().impostors.crops.person)) >= 17 and "3" not in people
-    )
+    assert set(gallery.thresholds().impostors.crops.person) == set(train.person) - {"3"}
     first = np.unique(train.person, return_index=True)[1][:5]
     gallery = Gallery(
-        site["gallery"][:200] + train[first],
+        site["gallery"][site["gallery"].person.astype(int) >= 20] + train[first],
         held_out=train[np.delete(np.arange(len(train)), first)],
     )
     assert not set(gallery.thresholds().impostors.crops.person) & set(train.person[first])
 
 
-def test_impostors_with_fewer_views_than_the_query_let_no_more_strangers_through(site):
+def test_a_query_with_more_cameras_than_the_impostors_is_judged_more_strictly(site):
     train = site["train"][np.unique(site["train"].person, return_index=True)[1]]
-    gallery = Gallery(site["gallery"], held_out=train, false_match_rate=0.1)
-    assert 0.03 < matches(gallery, site, views=4)[0] < 0.16
+    gallery, views = Gallery(site["gallery"], held_out=train), site["query"].features
+    one, two, four = (Search(gallery, views[:count]).threshold() for count in (1, 2, 4))
+    assert one > two > four
 
 
 def test_a_run_and_its_export_calibrate_on_the_people_it_never_saw(run, people, tmp_path):

@@ -126,7 +126,7 @@ def test_a_console_log_keeps_every_decision(flags, tmp_path, embedded_again):
 
 def test_a_confirmation_does_not_pass_to_a_picture_that_replaced_its_own(flags, tmp_path):
     export = json.loads((tmp_path / "expected.json").read_text())["exports"][0]
-    confirmed = export.splitlines()[2].split(",")[3]
+    confirmed = export.splitlines()[3].split(",")[3]
     shutil.copy(min(tmp_path.glob("people/hall/*")), f"people/{confirmed}")
     cli("embed", "people", "--model", "finished", "--out", "features.npz")
     service = ConsoleService(open_site("finished", "features.npz"))

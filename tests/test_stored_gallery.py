@@ -358,7 +358,7 @@ def test_an_unusable_log_does_not_stop_erasing(site, tmp_path):
         site.log(str(site.catalogue.path))
     site.log(str(tmp_path / "log"))
     (tmp_path / "log").write_text("spoiled" * 100)
-    with pytest.raises(UserError, match="copies may remain in .*/log "):
+    with pytest.raises(UserError, match=r"copies may remain in .*/log "):
         site.remove(camera="gate")
     assert {crop.camera for crop in site.list()} == {"hall"}
 
