@@ -181,7 +181,9 @@ def test_links_equal_a_plain_loop():
     vectors, camera = Space.of(gallery.features)(gallery.features), gallery.camera.astype(int)
     rows = np.arange(len(vectors))
     neighbours = links.find_neighbours(vectors, camera, rows, rows, None)
-    weights = links.link(neighbours, camera, 0.7, links.partner_evidence(neighbours, camera, 0.7))
+    novel = links.novelty(vectors, neighbours, 0.7)
+    evidence = links.partner_evidence(neighbours, novel, camera, 0.7)
+    weights = links.link(neighbours, camera, 0.7, evidence)
     expected = oracles.links(vectors.astype(float), camera, 0.7)
     assert 0.02 < (expected > 0.1).mean() < 0.2
     np.testing.assert_allclose(weights.toarray(), expected, atol=1e-4)

@@ -79,19 +79,24 @@ def margins(similarity: np.ndarray, chance: float) -> np.ndarray:
     return (similarity - chance) / max(1 - chance, 1e-6)
 
 
-def novelty(similarity: np.ndarray, chance: float) -> np.ndarray:
-    """Return 0 for a copy of a crop, and 1 for another view."""
-    return np.interp(margins(similarity, chance), COPY, (1, 0))
+def novelty(vectors: np.ndarray, neighbours: Neighbours, chance: float) -> np.ndarray:
+    """Return 0 for each neighbour that is a copy of its crop, and 1 for another view."""
+    alike = np.empty(neighbours.rows.shape, np.float32)  # By appearance, whatever their times.
+    for block in blocks(len(vectors), NEIGHBOURS * vectors.shape[1]):
+        alike[block] = np.einsum("nkd,nd->nk", vectors[neighbours.rows[block]], vectors[block])
+    return np.interp(margins(alike, chance), COPY, (1, 0))
 
 
-def partner_evidence(neighbours: Neighbours, camera: np.ndarray, chance: float) -> np.ndarray:
+def partner_evidence(
+    neighbours: Neighbours, novel: np.ndarray, camera: np.ndarray, chance: float
+) -> np.ndarray:
     """Return how far the nearest crops stand out.
 
     That is in other cameras and in a crop's own, copies aside; and then in its own, with copies.
     """
     own = camera[neighbours.rows] == camera[:, None]
     margin = np.maximum(margins(neighbours.similarity, chance), 0)
-    novel = margin * novelty(neighbours.similarity, chance)
+    novel = margin * novel
     across, within, nearest = (x.max(1).mean() for x in (novel * ~own, novel * own, margin * own))
     across *= min(1, across / max(ACROSS_OVER_WITHIN * nearest, 1e-6))
     return np.array([across, within, nearest])
@@ -102,9 +107,9 @@ def link(
     camera: np.ndarray,
     chance: float,
     evidence: np.ndarray,
-    copies: bool = True,
+    novel: np.ndarray | None = None,
 ) -> sparse.csr_array:
-    """Return weights [crops, crops].
+    """Return weights [crops, crops]. Given the neighbours' novelty, it leaves copies out.
 
     Each crop spreads one unit of belief, in each camera, over its neighbours there and "nobody".
     A link is the geometric mean of its two directions, so it is strong only if it is mutual.
@@ -135,7 +140,7 @@ def link(
     needed = np.interp(evidence, EVIDENCE, (strictest, NEEDED_MARGIN[1]))
     needed = needed[1 * (camera[source] == camera[target])]
     trust = np.clip((margins(similarity, chance) - needed) / RAMP, 0, 1)
-    trust *= 1 if copies else novelty(similarity, chance)
+    trust *= 1 if novel is None else novel[:, :LINKS][known[:, :LINKS]]
     weights = (trust * np.minimum(np.sqrt(there * back), 1)).astype(np.float32)
     links = sparse.csr_array((weights, (source, target)), (crops, crops))
     links.eliminate_zeros()

@@ -67,10 +67,11 @@ class Refiner:
         space, vectors, neighbours, chance = searched(
             _whitening_by_people(from_people) if from_people else ()
         )
+        novel = links.novelty(vectors, neighbours, chance)
         # Taken before whitening by the links, which would draw even wrong ones together.
-        evidence = links.partner_evidence(neighbours, camera, chance)
+        evidence = links.partner_evidence(neighbours, novel, camera, chance)
         if self.whiten and not self.local:
-            weights = links.link(neighbours, camera, chance, evidence, copies=False)
+            weights = links.link(neighbours, camera, chance, evidence, novel)
             if weights.sum() > 1:
                 space, vectors, neighbours, chance = searched(_whitening_by_links(vectors, weights))
         vectors = self.averaged(vectors, links.link(neighbours, camera, chance, evidence))
