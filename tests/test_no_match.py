@@ -62,11 +62,15 @@ def test_one_cameras_threshold_allows_for_a_strangers_links_from_the_others(site
         twins, features=twins.features + noise, camera=np.full(40, "2"), person=None
     )
 
-    def threshold():
-        gallery = Gallery(site["gallery"] + twins, held_out=train, false_match_rate=0.3)
-        return Search(gallery, site["query"][:1]).threshold("2")
+    def gallery_of():
+        return Gallery(site["gallery"] + twins, held_out=train, false_match_rate=0.3)
 
-    linked = threshold()
+    def threshold():
+        return Search(gallery_of(), site["query"][:1]).threshold("2")
+
+    linked, search = threshold(), Search(gallery_of(), site["query"][:1])
+    search.confirm(0)
+    assert search.threshold("2") < Search(search.gallery, search.views).threshold("2")
     monkeypatch.setattr(Method, "links_cameras", False)
     assert linked < 0.97 * threshold()
 

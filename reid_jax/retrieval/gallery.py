@@ -84,11 +84,13 @@ class Gallery:
         """Return a note if the method lacks one of its parts on this gallery."""
         return shortfalls({method: self.rankers.method(method)}, self.crops, self.train)
 
-    def threshold(self, method: str, views: Crops, scope: Scope) -> float | None:
+    def threshold(
+        self, method: str, views: Crops, scope: Scope, found: bool = False
+    ) -> float | None:
         """Return the distance past which nothing is a match, where it can be calibrated."""
         thresholds = self.thresholds()
         rate = self.false_match_rate
-        return thresholds.threshold(method, views, scope, rate) if thresholds else None
+        return thresholds.threshold(method, views, scope, rate, found) if thresholds else None
 
     def prepare(self, method: str) -> None:
         """Do now what a method's first searches would wait for."""

@@ -121,7 +121,8 @@ class Search:
             checked *= 2
 
     def threshold(self, camera: str | None = None) -> float | None:
-        return self.gallery.threshold(self.method, self.views, self._scope(camera))
+        scope = self._scope(camera)
+        return self.gallery.threshold(self.method, self.views, scope, bool(self.confirmed))
 
     def rank(self, camera: str | None = None, top: int = PAGE) -> list[Hit]:
         """Return the best crops of one camera, or of every camera."""

@@ -29,7 +29,10 @@ class Thresholds:
         self.rankers, self.once, self.kept_method = rankers, rankers.once, kept_method
         self.impostors = Impostors(impostors)
 
-    def threshold(self, name: str, views: Crops, scope: Scope, rate: float) -> float | None:
+    def threshold(
+        self, name: str, views: Crops, scope: Scope, rate: float, found: bool
+    ) -> float | None:
+        """`found` says that the person is known to have crops in the gallery."""
         rankers, count = self.rankers, min(len(views), self.impostors.most_views)
         cameras = [camera for camera in scope.cameras if len(rankers.rows(scope.within(camera)))]
         if not count or not cameras:
@@ -44,7 +47,10 @@ class Thresholds:
             jobs = [(name, count, scope.within(camera)) for camera in cameras]
             nearest = [self.once(job, functools.partial(self._by_index, *job)) for job in jobs]
             return threshold(np.min(nearest, axis=0)[None], rate)
-        tables = [self._table(name, count, scope, linked) for linked in self._kinds(name, scope)]
+        kinds = self._kinds(name, scope)
+        tables = [
+            self._table(name, count, scope, each) for each in (kinds[-1:] if found else kinds)
+        ]
         nearest, timed = [], False
         for camera in cameras:
             index, rows = rankers.cameras.index(camera), rankers.slices[camera]
@@ -62,12 +68,11 @@ class Thresholds:
     def carry_over(self, earlier: "Thresholds", new: np.ndarray) -> None:
         """Make the kept tables from those of this gallery before its `new` places were added."""
         name, rankers = self.kept_method, self.rankers
-        same = earlier.rankers.cameras == rankers.cameras and earlier.kept_method == name
-        if not (
-            same
-            and rankers.is_exact(name)
-            and np.array_equal(earlier.impostors.crops.features, self.impostors.crops.features)
-        ):
+        same_people = np.array_equal(
+            earlier.impostors.crops.features, self.impostors.crops.features
+        )
+        same_tables = (earlier.rankers.cameras, earlier.kept_method) == (rankers.cameras, name)
+        if not (same_people and same_tables and rankers.is_exact(name)):
             return
         for views, linked in self._usual_tables(name):
             table = dict(earlier._table(name, views, Scope(()), linked))
@@ -87,14 +92,11 @@ class Thresholds:
         """Return whether the impostors are linked into the gallery, for each kind of stranger.
 
         One whom a camera never saw may still be in the others, and links to their crops there draw
-        look-alikes nearer. So for one camera both kinds count.
+        look-alikes nearer. So for one camera both kinds count, until a crop is confirmed.
         """
         one_of_several = len(scope.cameras) == 1 < len(self.rankers.cameras)
-        return (
-            (False, True)
-            if one_of_several and self.rankers.method(name).links_cameras
-            else (False,)
-        )
+        links = self.rankers.method(name).links_cameras
+        return (False, True) if one_of_several and links else (False,)
 
     def _table(self, name: str, views: int, scope: Scope, linked: bool) -> Arrays:
         """Return, by camera, the crops that are nearest to each impostor's search."""
