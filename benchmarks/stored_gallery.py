@@ -28,6 +28,7 @@ features, rng = Run.load(args.run).features(), np.random.default_rng(0)
 
 
 def grown(real, count):
+    real = real[::-1]  # A data set may start with its distractors.
     copies = [Crops(real.features, real.camera, real.person, real.time)]
     while len(real) * len(copies) < count:
         turn = np.linalg.qr(rng.standard_normal((real.features.shape[1],) * 2, np.float32))[0]
