@@ -7,6 +7,7 @@ import numpy as np
 from reid_jax.features import Rows
 
 BLOCK = 1 << 22  # Entries of a distance matrix that are held at once.
+CACHED = 1 << 19  # Entries that stay in a processor's cache.
 
 
 def blocks(rows: int, columns: int, entries: int = BLOCK, at_least: int = 1) -> Iterator[slice]:

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from reid_jax.labels import groups
-from reid_jax.matching.distances import blocks
+from reid_jax.matching.distances import CACHED, blocks
 
 PER_CAMERA = 6  # The most neighbours that a crop has in one camera.
 NEIGHBOURS = 32  # And in all of them.
@@ -158,7 +158,7 @@ def _nearest(
     near = np.empty((len(rows), min(PER_CAMERA, len(columns))), np.int32)
     similarity = np.empty(near.shape, np.float32)
     itself = np.minimum(np.searchsorted(columns, rows), len(columns) - 1)
-    for block in blocks(len(rows), len(columns), 1 << 19, at_least=128):
+    for block in blocks(len(rows), len(columns), CACHED, at_least=128):
         tile, each = sources[block] @ targets.T, np.arange(block.stop - block.start)
         inside = columns[itself[block]] == rows[block]
         tile[inside, itself[block][inside]] = -np.inf

@@ -1,5 +1,9 @@
 """Refines a gallery by its own links: whitens it, and averages each crop with its partners."""
 
+import functools
+import itertools
+import os
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -9,6 +13,7 @@ from scipy import sparse
 from reid_jax.features import Crops, unit_length
 from reid_jax.labels import codes, groups
 from reid_jax.matching import links
+from reid_jax.matching.distances import CACHED, blocks
 from reid_jax.matching.links import Neighbours
 from reid_jax.matching.space import Space, chance_similarity, principal_axes
 from reid_jax.matching.travel import TravelTimes
@@ -104,9 +109,16 @@ class Refiner:
         return links.find_neighbours(vectors, codes(gallery.camera), of, among, bonus, self.local)
 
     def averaged(self, vectors: np.ndarray, weights: sparse.csr_array) -> np.ndarray:
-        mixed = vectors
-        for _ in range(self.rounds):
-            mixed = unit_length(vectors + weights @ mixed)
+        def mix(source: np.ndarray, into: np.ndarray, block: slice) -> None:
+            into[block] = unit_length(vectors[block] + weights[block] @ source)
+
+        # Between two arrays, as fresh memory would cost more than the sums.
+        mixed, spare = vectors, [np.empty_like(vectors), np.empty_like(vectors)]
+        parts = list(blocks(len(vectors), vectors.shape[1], CACHED))
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            for into in itertools.islice(itertools.cycle(spare), self.rounds):
+                list(pool.map(functools.partial(mix, mixed, into), parts))
+                mixed = into
         return mixed
 
 

@@ -30,7 +30,9 @@ class Space(NamedTuple):
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
         """Return float32 [crops, width + 1]."""
-        return unit_length(self._raised(features))
+        raised = self._raised(features)
+        raised /= np.sqrt(squared_lengths(raised))[:, None]  # The height keeps it above 0.
+        return raised
 
     def _raised(self, features: np.ndarray) -> np.ndarray:
         raised = np.empty((len(features), len(self.centre) + 1), np.float32)

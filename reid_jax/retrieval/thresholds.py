@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from reid_jax.features import UNKNOWN, Crops
+from reid_jax.labels import codes
 from reid_jax.matching.calibration import (
     DRAWS,
     PASSING_TOGETHER,
@@ -74,14 +75,21 @@ class Thresholds:
         same_tables = (earlier.rankers.cameras, earlier.kept_method) == (rankers.cameras, name)
         if not (same_people and same_tables and rankers.is_exact(name)):
             return
+        camera = codes(rankers.by_camera.camera[new], np.array(rankers.cameras))
+
+        @functools.cache
+        def nearest_new(views: int) -> dict[int, np.ndarray]:
+            searches = self.impostors.searches(views)
+            sets = np.arange(len(searches)).reshape(-1, views)
+            distances = rankers.ranker(name).compare(searches, new)(sets, None)
+            return {
+                c: distances[:, camera == c].min(1, keepdims=True) for c in set(camera.tolist())
+            }
+
         for views, linked in self._usual_tables(name):
             table = dict(earlier._table(name, views, Scope(()), linked))
-            for index, rows in enumerate(rankers.slices.values()):
-                if len(own := new[(new >= rows.start) & (new < rows.stop)]):
-                    searches = self.impostors.searches(views)
-                    found = nearest_crops(rankers.ranker(name), searches, views, own, 1)
-                    key = f"distances-{index}"
-                    table[key] = np.minimum(table[key], found.distances)
+            for index, distances in nearest_new(views).items() if len(new) else ():
+                table[f"distances-{index}"] = np.minimum(table[f"distances-{index}"], distances)
             self.once.kept(_key(name, views, linked), table.copy)
 
     def _usual_tables(self, name: str) -> Iterator[tuple[int, bool]]:

@@ -98,20 +98,20 @@ def update(gallery: Path, catalogue: Catalogue) -> Index:
 def _build(folder: Path, catalogue: Catalogue, old: Index | None) -> None:
     since = old.last_crop if old else 0
     searched, train = (_read(catalogue, split, since) for split in ("gallery", "train"))
+    searched, rows = _by_camera([old.searched, searched] if old else [searched])
     if old:
-        searched, train = _joined(old.searched, searched), _joined(old.train, train)
-    order = np.argsort(codes(searched["camera"]), kind="stable")  # As rankers want them.
-    if old and not ALWAYS_REFIT < len(order) <= (1 + REFIT_GROWTH) * old.fitted:
+        train = {name: np.concatenate([old.train[name], train[name]]) for name in train}
+    if old and not ALWAYS_REFIT < len(rows) <= (1 + REFIT_GROWTH) * old.fitted:
         old = None
     facts = {"model": catalogue.fact("model", ""), "last_crop": catalogue.last_crop()}
-    _save(folder / "facts", facts | {"fitted": old.fitted if old else len(order)})
-    _save(folder / "gallery", {name: column[order] for name, column in searched.items()})
+    _save(folder / "facts", facts | {"fitted": old.fitted if old else len(rows)})
+    _save(folder / "gallery", searched)
     _save(folder / "train", train)
-    if len(order):
+    if len(rows):
         index = Index(folder)
         gallery = index.gallery()
         if old:
-            _carry_over(old.gallery(), gallery, index, np.argsort(order))
+            _carry_over(old.gallery(), gallery, index, rows)
         gallery.prepare(gallery.default_method)
 
 
@@ -136,8 +136,17 @@ def _read(catalogue: Catalogue, split: str, since: int) -> Arrays:
     return {"features": catalogue.vectors(*where), **columns}
 
 
-def _joined(first: Arrays, second: Arrays) -> Arrays:
-    return {name: np.concatenate([first[name], second[name]]) for name in first}
+def _by_camera(parts: list[Arrays]) -> tuple[Arrays, np.ndarray]:
+    """Join crops in the order that rankers want, with one copy. Return where each went too."""
+    camera = codes(np.concatenate([part["camera"] for part in parts]))
+    rows = np.argsort(np.argsort(camera, kind="stable"))
+    joined = {}
+    for name, first in parts[0].items():
+        kind = np.result_type(*(part[name] for part in parts))
+        joined[name] = np.empty((len(rows), *first.shape[1:]), kind)
+        for part, own in zip(parts, np.split(rows, [len(first)])):
+            joined[name][own] = part[name]
+    return joined, rows
 
 
 def _crops(arrays: Arrays) -> Crops:
