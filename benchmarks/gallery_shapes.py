@@ -14,7 +14,7 @@ import numpy as np
 from shapes import draw, pools, shapes
 from timing import print_row
 
-from reid_jax import Gallery
+from reid_jax import FeatureSet, Gallery
 from reid_jax.evaluation.coverage import CameraCoverage
 from reid_jax.evaluation.protocols import Rules, Unsupported, cmc
 from reid_jax.evaluation.scoring import by_ranker, sum_metrics
@@ -31,7 +31,7 @@ parser.add_argument("--sizes", type=int, nargs="+", default=[10, 50, 200, 750])
 args = parser.parse_args()
 
 
-def measure(shape, queries, pool):
+def measure(shape, queries, pool, train):
     """Return [mean and the method, rank-1 and mAP]."""
     rng, totals, count = np.random.default_rng(0), np.zeros((2, 2)), 0
     while count < QUERIES:
@@ -44,7 +44,7 @@ def measure(shape, queries, pool):
             continue
         found = len(query) - trials.skipped
         for total, name in zip(totals, ("mean", args.method or Gallery(told).default_method)):
-            ranker = Ranker(method_named(name), told)
+            ranker = Ranker(method_named(name), told, train)
             means = sum_metrics(trials, by_ranker(ranker, query)).means(1)
             total += [found * means["rank1"], found * means["mAP"]]
         count += found
@@ -56,8 +56,9 @@ for path in args.files:
     print(f"\n{path}\n")
     print_row("people × crops, cameras", "`mean`", "gain")
     gains, data = [], pools(path, args.held_out)
+    train = FeatureSet.load(path).training(held_out=False)
     for shape in shapes(args.sizes):
-        mean, own = measure(shape, *data)
+        mean, own = measure(shape, *data, train)
         gains.append(own - mean)
         print_row(shape, "{:.1f} / {:.1f}".format(*mean), "{:+.1f} / {:+.1f}".format(*gains[-1]))
     for name, figure in (("least", np.min), ("mean", np.mean), ("most", np.max)):
