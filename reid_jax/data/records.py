@@ -2,14 +2,14 @@
 
 import dataclasses
 import typing
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from reid_jax.errors import UserError
-from reid_jax.features import UNKNOWN, Crops, Rows
+from reid_jax.features import CHECKSUM_DIGITS, SPLITS, UNKNOWN, Crops, Rows
 from reid_jax.labels import codes, groups, natural_order
 
 MIN_HELD_OUT_PEOPLE = 10
@@ -66,6 +66,14 @@ class Records:
             path=self.path,
             track=self.track if (self.track != "").any() else None,
         )
+
+    def splits(
+        self, checksums: Sequence[str], features: np.ndarray | None = None
+    ) -> dict[str, Crops]:
+        """Return the crops of each split that has any, with their images' checksums."""
+        checksum = np.array(checksums, f"U{CHECKSUM_DIGITS}")
+        crops = dataclasses.replace(self.crops(features), checksum=checksum)
+        return {name: crops[rows] for name in SPLITS if (rows := self.split == name).any()}
 
 
 def split_by_person(records: Records, seed: int, test_people: int = 0) -> Records:

@@ -1,6 +1,5 @@
 """A trained backbone, turning crops into features."""
 
-import dataclasses
 import functools
 import os
 from collections.abc import Callable, Sequence
@@ -17,7 +16,7 @@ from reid_jax import devices, files
 from reid_jax.data import images
 from reid_jax.data.dataset import Dataset, Folder
 from reid_jax.errors import UserError
-from reid_jax.features import CHECKSUM_DIGITS, SPLITS, FeatureSet
+from reid_jax.features import FeatureSet
 from reid_jax.models.backbone import Architecture, Backbone
 from reid_jax.models.convolution import PREPARED
 from reid_jax.progress import progress_bar
@@ -56,11 +55,7 @@ class Embedder:
         """Embed every split, holding only a few batches of pixels at a time."""
         size = self.architecture.stored_size
         features = self.embed_rows(lambda rows: dataset.pixels(rows, size), len(dataset))
-        checksums = np.array(dataset.checksums(), f"U{CHECKSUM_DIGITS}")
-        crops = dataclasses.replace(dataset.records.crops(features), checksum=checksums)
-        splits = {
-            name: crops[rows] for name in SPLITS if (rows := dataset.records.split == name).any()
-        }
+        splits = dataset.records.splits(dataset.checksums(), features)
         return FeatureSet(splits, dataset.folder.root, self.fingerprint, dataset.folder.root)
 
     def embed_rows(self, read: Callable[[np.ndarray], np.ndarray], count: int) -> np.ndarray:

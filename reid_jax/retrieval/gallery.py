@@ -105,10 +105,8 @@ class Gallery:
             return None
 
         def make() -> Thresholds:
-            rows = self._once.kept("strangers", lambda: {"rows": strangers(people, self.crops)})[
-                "rows"
-            ]
-            return Thresholds(self.rankers, people[rows], self.default_method)
+            kept = self._once.kept("strangers", lambda: {"rows": strangers(people, self.crops)})
+            return Thresholds(self.rankers, people[kept["rows"]], self.default_method)
 
         return self._once("thresholds", make)
 

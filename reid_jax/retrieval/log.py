@@ -184,9 +184,11 @@ def log_beside(features: FeatureSet) -> str:
     folder, name = os.path.split(features.name)
     folder = "" if files.is_remote(features.name) else os.path.expanduser(folder)
     path = os.path.join(folder, f"console-{os.path.splitext(name)[0]}.sqlite")
+    if os.path.exists(path):
+        return path
     # Version 1 named a log after the gallery's content, and so lost it at any change.
     old = os.path.join(folder, f"console-{features['gallery'].fingerprint()[:8]}.sqlite")
-    if os.path.exists(old) and not os.path.exists(path):
+    if os.path.exists(old):
         Log(old, features)
         os.rename(old, path)
     return path

@@ -8,7 +8,7 @@ from reid_jax import files
 from reid_jax.data.dataset import Dataset
 from reid_jax.data.layouts import read_dataset
 from reid_jax.errors import UserError
-from reid_jax.features import CHECKSUM_DIGITS, SPLITS, UNKNOWN, Crops, FeatureSet
+from reid_jax.features import UNKNOWN, Crops, FeatureSet
 from reid_jax.retrieval.pictures import PicturesInFolder, checksum_of, pictures_of
 
 FEATURE_FILES = (".npz", ".mat")
@@ -68,11 +68,7 @@ class Source:
             checksums = dataset.checksums()
         self._dataset, self._pictures = dataset, PicturesInFolder(dataset.folder)
         self.notes += dataset.notes
-        crops = dataset.records.crops()
-        crops = dataclasses.replace(crops, checksum=np.array(checksums, f"U{CHECKSUM_DIGITS}"))
-        return {
-            name: crops[rows] for name in SPLITS if (rows := dataset.records.split == name).any()
-        }
+        return dataset.records.splits(checksums)
 
     def _read_features(self, path: files.PathLike) -> dict[str, Crops]:
         self.features = FeatureSet.load(path)
