@@ -81,7 +81,7 @@ def fsp_with_true_links(features, trials):
     camera, person = codes(gallery.camera), codes(gallery.person)
     weights = link(refined.neighbours, camera, refined.chance, refined.evidence).tocoo()
     weights.data *= person[weights.row] == person[weights.col]
-    vectors = refining.averaged(refined.space(gallery.features), weights.tocsr())
+    vectors = refining.averaged(refined.placed(gallery), weights.tocsr())
     ranker = Ranker(method, gallery, refined=refined._replace(vectors=vectors))
     return sum_metrics(trials, by_ranker(ranker, features["query"]))
 

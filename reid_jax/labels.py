@@ -65,3 +65,15 @@ def groups(numbers: np.ndarray, count: int | None = None) -> list[np.ndarray]:
     """Return the ascending rows that hold each of 0, 1, 2, ... Rows holding -1 are in no group."""
     sizes = np.bincount(numbers + 1, minlength=(count or 0) + 1)
     return np.split(np.argsort(numbers, kind="stable"), np.cumsum(sizes)[:-1])[1:]
+
+
+def pairs_within(numbers: np.ndarray) -> np.ndarray:
+    """Return [2, pairs]: every two positions that hold the same of some sorted numbers."""
+    return pairs_up_to(np.searchsorted(numbers, numbers, "right"))
+
+
+def pairs_up_to(ends: np.ndarray) -> np.ndarray:
+    """Return [2, pairs]: each position with every later one that comes before its end."""
+    counts = np.maximum(ends - np.arange(len(ends)) - 1, 0)
+    first = np.repeat(np.arange(len(ends)), counts)
+    return np.array([first, first + 1 + np.arange(len(first)) - (counts.cumsum() - counts)[first]])

@@ -47,6 +47,7 @@ def test_confirm_reject_and_undo_rank_as_a_plain_mean_would(features):
 
 def test_misuse_is_explained(features):
     gallery = Gallery(features["gallery"])
+    untimed = Gallery(Crops(gallery.crops.features, gallery.crops.camera))
     search = Search(gallery, features["query"][:1])
     search.confirm(0)
     for mistake, message in [
@@ -55,7 +56,7 @@ def test_misuse_is_explained(features):
         (lambda: search.rank("attic"), "Unknown camera"),
         (lambda: Search(gallery, np.ones(3)), r"\[views, 16\]"),
         (lambda: Search(gallery, np.ones(16), "gru"), "Unknown method"),
-        (lambda: Search(gallery, np.ones(16), "adaptive_time"), "times"),
+        (lambda: Search(untimed, np.ones(16), "adaptive_time"), "times"),
         (Search(gallery, np.ones(16)).undo, "nothing to undo"),
     ]:
         with pytest.raises(UserError, match=message):

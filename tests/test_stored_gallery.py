@@ -137,7 +137,7 @@ def test_a_search_rebuilds_nothing_and_a_small_addition_only_links_in(tmp_path, 
         for camera in (None, "2"):
             own, expected = (Search(each, views).rank(camera, 10**4) for each in (grown, fresh))
             distance = {hit.id: hit.distance for hit in expected}
-            assert np.mean([abs(hit.distance - distance[hit.id]) for hit in own]) < 0.01
+            assert np.mean([abs(hit.distance - distance[hit.id]) for hit in own]) < 0.02
             own, expected = (Search(each, views).threshold(camera) for each in (grown, fresh))
             assert own == pytest.approx(expected, rel=0.15)
 

@@ -3,7 +3,6 @@
 docs/adaptive.md has the equations, and says how the constants were chosen.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ from scipy import sparse
 
 from reid_jax.labels import groups
 from reid_jax.matching.distances import CACHED, blocks
+from reid_jax.matching.travel import Bonus
 
 PER_CAMERA = 6  # The most neighbours that a crop has in one camera.
 NEIGHBOURS = 32  # And in all of them.
@@ -24,9 +24,6 @@ ACROSS_OVER_WITHIN = 0.85
 # Between these margins a partner turns into a mere copy, such as the next frame of a video. A copy
 # shows neither that people come back nor how they vary.
 COPY = (0.8, 0.95)
-
-# From rows [n] and their candidates [n, k], which share one camera, to extra similarity.
-Bonus = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 class Neighbours(NamedTuple):
@@ -42,9 +39,11 @@ def find_neighbours(
     bonus: Bonus | None,
     local: bool = False,
 ) -> Neighbours:
-    """Return some rows' neighbours among others, which ascend. `local` keeps to one camera."""
+    """Return some rows' neighbours among others. `local` keeps to one camera."""
     columns = [among[own] for own in groups(camera[among]) if len(own)]
-    found = _none(len(of))
+    if bonus:
+        columns = [own[np.argsort(bonus.time[own], kind="stable")] for own in columns]
+    found, in_order = _none(len(of)), np.argsort(camera[of], kind="stable")
     if local:
         for own in columns:
             asking = np.flatnonzero(camera[of] == camera[own[0]])
@@ -53,9 +52,10 @@ def find_neighbours(
         return found
     targets = [vectors[own] for own in columns]
     for block in blocks(len(of), PER_CAMERA * len(columns) + vectors.shape[1]):
-        rows, sources = of[block], vectors[of[block]]
+        asking = in_order[block]  # By camera, so that a tile has few routes.
+        rows, sources = of[asking], vectors[of[asking]]
         parts = [_nearest(rows, sources, *each, bonus) for each in zip(columns, targets)]
-        found.rows[block], found.similarity[block] = _best(_joined(*parts, _none(len(rows))))
+        found.rows[asking], found.similarity[asking] = _best(_joined(*parts, _none(len(rows))))
     return found
 
 
@@ -72,6 +72,13 @@ def merged(old: Neighbours, new: Neighbours, camera: np.ndarray) -> Neighbours:
     best = Neighbours(old.rows.copy(), old.similarity.copy())
     best.rows[changed], best.similarity[changed] = _best(Neighbours(rows, similarity))
     return best
+
+
+def rescored(neighbours: Neighbours, bonus: Bonus) -> Neighbours:
+    """Return the same neighbours, with a bonus that they were found without."""
+    crop = np.arange(len(neighbours.rows)).repeat(NEIGHBOURS)
+    extra = bonus.of_pairs(crop, neighbours.rows.ravel()).reshape(-1, NEIGHBOURS)
+    return _best(Neighbours(neighbours.rows, neighbours.similarity + extra))
 
 
 def margins(similarity: np.ndarray, chance: float) -> np.ndarray:
@@ -157,16 +164,19 @@ def _nearest(
     """Return each source's most similar targets, which are one camera's, apart from itself."""
     near = np.empty((len(rows), min(PER_CAMERA, len(columns))), np.int32)
     similarity = np.empty(near.shape, np.float32)
-    itself = np.minimum(np.searchsorted(columns, rows), len(columns) - 1)
+    by_row = np.argsort(columns)
+    itself = by_row[np.minimum(np.searchsorted(columns, rows, sorter=by_row), len(columns) - 1)]
     for block in blocks(len(rows), len(columns), CACHED, at_least=128):
         tile, each = sources[block] @ targets.T, np.arange(block.stop - block.start)
+        if bonus:
+            bonus.add_to(tile, rows[block], columns)
         inside = columns[itself[block]] == rows[block]
         tile[inside, itself[block][inside]] = -np.inf
         for rank in range(near.shape[1]):  # For so few, this beats a partition.
             best = tile.argmax(1)
             near[block, rank], similarity[block, rank] = columns[best], tile[each, best]
             tile[each, best] = -np.inf
-    return Neighbours(near, similarity + bonus(rows, near) if bonus else similarity)
+    return Neighbours(near, similarity)
 
 
 def _none(crops: int) -> Neighbours:

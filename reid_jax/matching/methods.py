@@ -4,12 +4,10 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from reid_jax.errors import UserError, check_choice, listed
+from reid_jax.errors import UserError, check_choice
 from reid_jax.features import Crops
-from reid_jax.labels import natural_order
 from reid_jax.matching import fusions
 from reid_jax.matching.fusions import Fusion
-from reid_jax.matching.travel import TravelTimes
 
 # Linking compares every pair of crops, one camera at a time.
 MAX_REFINED_CROPS, MAX_REFINED_CAMERAS = 250_000, 1_000
@@ -18,6 +16,7 @@ MAX_REFINED_CROPS, MAX_REFINED_CAMERAS = 250_000, 1_000
 @dataclass(frozen=True)
 class Refinement:
     local: bool = False  # Link within each camera alone, and whiten by the training people.
+    centre: bool = True  # Take off what each camera adds.
     whiten: bool = True
     rounds: int = 4  # Of averaging along the links.
 
@@ -36,8 +35,8 @@ class Method:
 
     def why_unusable(self, gallery: Crops, train: Crops | None) -> str:
         """Return why it cannot run on this data, or nothing if it can."""
-        if self.travel_times and (not train or train.time is None or gallery.time is None):
-            return "it needs labelled training people, and times for them and for the gallery"
+        if self.travel_times and gallery.time is None:
+            return "it needs times for the gallery"
         if self.refinement and len(gallery) > MAX_REFINED_CROPS:
             return f"it takes galleries of up to {MAX_REFINED_CROPS:,} crops"
         if self.refinement and len(set(gallery.camera.tolist())) > MAX_REFINED_CAMERAS:
@@ -48,10 +47,6 @@ class Method:
         """Return what it runs without on this data, if anything."""
         if self.refinement and self.refinement.local and not train:
             return "whitening, as there are no labelled training people"
-        if self.travel_times and train:
-            known = TravelTimes(train).cameras
-            if unknown := [c for c in natural_order(gallery.camera).tolist() if c not in known]:
-                return f"travel times for camera {listed(unknown)}, which timed no training person"
         return ""
 
 
@@ -67,7 +62,7 @@ METHODS = {
     "score": _plain(fusions.Score),
     "max_prob": _plain(fusions.MaxProbability),
     "unit_mean": Method(fusions.UnitMean),
-    "adaptive_local": Method(fusions.Cosine, Refinement(local=True)),
+    "adaptive_local": Method(fusions.Cosine, Refinement(local=True, centre=False)),
     "adaptive": Method(fusions.Cosine, Refinement()),
     "adaptive_time": Method(fusions.Cosine, Refinement(), travel_times=True),
 }

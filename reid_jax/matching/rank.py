@@ -9,7 +9,6 @@ from reid_jax.features import Crops, Rows
 from reid_jax.matching.distances import nearest
 from reid_jax.matching.fusions import Fuse, average_rows
 from reid_jax.matching.methods import Method
-from reid_jax.matching.travel import TravelTimes
 
 if TYPE_CHECKING:
     from reid_jax.matching.refinement import Refined, Refiner
@@ -32,7 +31,7 @@ def refiner(method: Method, train: Crops | None) -> "Refiner":
     from reid_jax.matching.refinement import Refiner  # SciPy is slow to import.
 
     assert method.refinement
-    return Refiner(train, _travel(method, train), **dataclasses.asdict(method.refinement))
+    return Refiner(train, method.travel_times, **dataclasses.asdict(method.refinement))
 
 
 class Ranker:
@@ -46,10 +45,10 @@ class Ranker:
         refined: "Refined | None" = None,
     ) -> None:
         """`refined` is the gallery's refinement, where it is already made."""
-        self.gallery, self.travel = gallery.anonymous(), _travel(method, train)
+        self.gallery = gallery.anonymous()
         if method.refinement and refined is None:
             refined = refiner(method, train).refine(self.gallery)
-        self.refined = refined
+        self.refined, self.travel = refined, refined.travel if refined else None
         self._fusion = method.fusion(
             self.gallery.with_features(refined.vectors) if refined else self.gallery
         )
@@ -58,7 +57,7 @@ class Ranker:
         """Return the function from sets of these views to their distances to those rows."""
         views = views.anonymous()
         if self.refined:
-            views = views.with_features(self.refined.space(views.features))
+            views = views.with_features(self.refined.placed(views))
         fuse, bonus = self._fusion.compare(views, rows), self.prior(views, rows)
         if bonus is None:
             return fuse
@@ -74,7 +73,3 @@ class Ranker:
     def distances(self, views: Crops, rows: Rows = slice(None)) -> np.ndarray:
         """Return those rows' distances from one person's views."""
         return self.compare(views, rows)(np.arange(len(views))[None], None)[0]
-
-
-def _travel(method: Method, train: Crops | None) -> TravelTimes | None:
-    return TravelTimes(train) if method.travel_times and train else None

@@ -23,7 +23,7 @@ from reid_jax.retrieval.once import Arrays
 from reid_jax.retrieval.rankers import refinement_name
 from reid_jax.retrieval.store.catalogue import Catalogue, Entry
 
-PREFIX = "index-1-"  # Raise the number when the arrays, or how they are made, change.
+PREFIX = "index-2-"  # Raise the number when the arrays, or how they are made, change.
 # New crops are linked in under the old whitening and thresholds until the gallery has grown by this
 # share. Below the size, starting afresh takes only a moment.
 REFIT_GROWTH, ALWAYS_REFIT = 0.2, 2_000

@@ -1,0 +1,205 @@
+"""Merges groups of crops while they are likely to be one person.
+
+No one level of similarity can end the merging, as it depends on the model and on how many crops a
+person has. So a logistic regression weighs several signs, none of which has a unit.
+`benchmarks/fit_merging.py` fits it.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse, special
+
+from reid_jax.matching.distances import CACHED, blocks, squared_lengths
+from reid_jax.matching.linkage import contracted, membership, mutual_best
+from reid_jax.matching.links import margins
+
+LIKELY = 0.35  # The share of two groups' pairs that must be expected to be right.
+
+COEFFICIENTS = {
+    "constant": -9.22,
+    "likeness": 3.46,
+    "mean likeness": -2.04,
+    "averaged": 5.19,
+    "lesser lead": 0.72,
+    "greater lead": 0.59,
+    "lesser averaged lead": -1.01,
+    "greater averaged lead": 1.51,
+    "link": 0.13,
+    "share of links": 1.34,
+    "travel": 0.37,
+    "against travel": -0.71,
+    "fewer crops": -2.61,
+    "more crops": 0.86,
+    "same camera": -1.54,
+    "one camera": 1.28,
+    "across": 6.44,
+    "within": 6.82,
+    "timed": -0.3,
+    "averaged few": 2.1,
+    "averaged many": -1.68,
+    "likeness many": 0.46,
+}
+
+
+class Graph(NamedTuple):
+    """What is known of some crops. The sparse arrays are [crops, crops]."""
+
+    vectors: np.ndarray  # Of unit length.
+    averaged: np.ndarray  # The same, averaged along the links.
+    camera: np.ndarray
+    pairs: np.ndarray  # [2, pairs]: the neighbours.
+    link: np.ndarray  # For each pair.
+    travel: np.ndarray  # For each pair, in nats.
+    apart: sparse.coo_array  # Those who cannot be one person.
+    chance: float
+    across: float  # From 0 to 1: the evidence that crops have partners in other cameras.
+    within: float  # And in their own.
+
+
+class Round(NamedTuple):
+    """The groups at one time, and the pairs of them that might merge."""
+
+    group: np.ndarray  # Of each crop.
+    first: np.ndarray
+    second: np.ndarray
+    signs: dict[str, np.ndarray]
+    probability: np.ndarray
+    merged: np.ndarray  # Marks the pairs that do.
+
+
+def merge(graph: Graph, start: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each crop's group, and the share of the rest of it that is expected to be right.
+
+    A group that is left as it started has instead the chance that it belongs with no other.
+    """
+    right, joined = np.zeros(len(start)), np.zeros(len(start))
+    for step in rounds(graph, start):
+        size, (gained, expected) = np.bincount(step.group), np.zeros((2, step.group.max() + 1))
+        for one, other in ((step.first, step.second), (step.second, step.first)):
+            gained[one[step.merged]] = size[other[step.merged]]
+            expected[one[step.merged]] = step.probability[step.merged]
+        joined += gained[step.group]
+        right += (gained * expected)[step.group]
+    rival = np.zeros(len(size))
+    np.maximum.at(rival, np.r_[step.first, step.second], np.tile(step.probability, 2))
+    return step.group, np.where(joined > 0, right / np.maximum(joined, 1), 1 - rival[step.group])
+
+
+def rounds(
+    graph: Graph, start: np.ndarray, coefficients: Mapping[str, float] | None = None
+) -> Iterator[Round]:
+    """Merge all groups that are each other's likeliest, again and again. The last merges none."""
+    group, groups = start, _Groups.of(graph).joined(start)
+    while True:
+        signs = groups.signs(graph)
+        logit = sum(w * signs[name] for name, w in (coefficients or COEFFICIENTS).items())
+        probability = special.expit(logit) * ~groups.apart
+        first, second = groups.pairs
+        merged = (probability > LIKELY) & mutual_best(
+            first, second, np.where(groups.apart, -np.inf, logit)
+        )
+        yield Round(group, first, second, signs, probability, merged)
+        if not merged.any():
+            return
+        into = np.arange(len(groups.size))
+        into[second[merged]] = first[merged]
+        into = np.unique(into, return_inverse=True)[1]
+        group, groups = into[group], groups.joined(into)
+
+
+class _Groups(NamedTuple):
+    """Sums over each group, and over each pair of groups that holds neighbours."""
+
+    size: np.ndarray
+    vectors: np.ndarray
+    averaged: np.ndarray
+    cameras: sparse.csr_array
+    pairs: np.ndarray
+    sums: np.ndarray  # [3, pairs]: the number of neighbours, their links and their travel times.
+    products: np.ndarray  # [2, pairs]: of the summed vectors, and of the averaged ones.
+    forbidden: sparse.coo_array
+
+    @classmethod
+    def of(cls, graph: Graph) -> "_Groups":
+        crops, pairs = len(graph.camera), graph.pairs.shape[1]
+        sums = np.array([np.ones(pairs), graph.link, graph.travel])
+        cameras, unknown = membership(graph.camera).T.tocsr(), np.full((2, pairs), np.nan)
+        parts = graph.vectors, graph.averaged, cameras, graph.pairs, sums, unknown, graph.apart
+        return cls(np.ones(crops), *parts)
+
+    @property
+    def apart(self) -> np.ndarray:
+        count, (one, other) = np.int64(len(self.size)), self.forbidden.coords
+        return np.isin(self.pairs[0] * count + self.pairs[1], one * count + other)
+
+    def joined(self, into: np.ndarray) -> "_Groups":
+        members, count = membership(into), np.int64(into.max() + 1)
+        one, other = into[self.pairs]
+        kept = np.flatnonzero(one != other)
+        keys = np.minimum(one, other)[kept] * count + np.maximum(one, other)[kept]
+        keys, which = np.unique(keys, return_inverse=True)
+        pairs, products = np.array(np.divmod(keys, count)), np.empty((2, len(keys)))
+        sums = np.array([np.bincount(which, each[kept], len(keys)) for each in self.sums])
+        vectors = members @ self.vectors, members @ self.averaged
+        products[:, which] = self.products[:, kept]
+        stale = np.flatnonzero((np.bincount(into)[pairs] > 1).any(0) | np.isnan(products[0]))
+        for product, summed in zip(products, vectors):
+            for block in blocks(len(stale), summed.shape[1], CACHED // 8):
+                product[stale[block]] = np.einsum("nd,nd->n", *summed[pairs[:, stale[block]]])
+        size, cameras = members @ self.size, members @ self.cameras
+        return _Groups(
+            size, *vectors, cameras, pairs, sums, products, contracted(self.forbidden, into)
+        )
+
+    def signs(self, graph: Graph) -> dict[str, np.ndarray]:
+        first, second = self.pairs
+        neighbours, link, travel = self.sums
+        sizes = self.size[self.pairs]
+        few, many = np.log(sizes.min(0)), np.log(sizes.max(0))
+        lengths = np.sqrt(squared_lengths(self.vectors))[self.pairs]
+        likeness = margins(self.products[0] / lengths.prod(0), graph.chance)
+        averaged = margins(self.products[1] / sizes.prod(0), graph.chance)
+        travel = travel / neighbours
+        shared = (self.cameras[first] * self.cameras[second]).sum(axis=1) / sizes.prod(0)
+        same_camera = (shared > 0) * 1.0
+        lead = _lead(self.pairs, likeness + 0.1 * travel)
+        averaged_lead = _lead(self.pairs, averaged)
+        total = np.bincount(self.pairs.ravel(), np.tile(link, 2))[self.pairs]
+        return {
+            "constant": np.ones(len(first)),
+            "likeness": likeness,
+            "mean likeness": margins(self.products[0] / sizes.prod(0), graph.chance),
+            "averaged": averaged,
+            "lesser lead": lead.min(0),
+            "greater lead": lead.max(0),
+            "lesser averaged lead": averaged_lead.min(0),
+            "greater averaged lead": averaged_lead.max(0),
+            "link": np.log(link + 0.02),
+            "share of links": (link / (total + 0.1)).max(0),
+            "travel": travel,
+            "against travel": np.minimum(travel, 0),
+            "fewer crops": few,
+            "more crops": many,
+            "same camera": same_camera,
+            "one camera": shared,
+            "across": (1 - same_camera) * graph.across,
+            "within": same_camera * graph.within,
+            "timed": np.full(len(first), 1.0 * graph.travel.any()),
+            "averaged few": averaged * few,
+            "averaged many": averaged * many,
+            "likeness many": likeness * many,
+        }
+
+
+def _lead(pairs: np.ndarray, score: np.ndarray) -> np.ndarray:
+    """Return [2, pairs]: how far each pair's score is over the best other of each of its ends."""
+    ends, scores = pairs.ravel(), np.tile(score, 2)
+    best, next_best = np.zeros((2, ends.max(initial=0) + 1))
+    np.maximum.at(best, ends, scores)
+    leading = scores == best[ends]
+    np.maximum.at(next_best, ends[~leading], scores[~leading])
+    return np.clip(scores - np.where(leading, next_best[ends], best[ends]), -0.5, 0.5).reshape(
+        2, -1
+    )
