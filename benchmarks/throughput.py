@@ -3,11 +3,11 @@
     python benchmarks/throughput.py                 # Sized for the device that JAX finds.
     python benchmarks/throughput.py --trunks resnet50 --batch 64 --steps 200
 
-It needs only JAX, Flax, optax, Orbax, Pillow, PyTorch and timm, and no data or weights. Each
-side runs in its own process, one after the other, on one GPU: the first that is visible.
+It needs only JAX, Flax, optax, Orbax, Pillow, PyTorch and timm, with torchreid for OSNet, and no
+data or weights. Each side runs in its own process, one after the other, on the first GPU.
 
 A GPU trains in bfloat16, and embeds both in float32, which is reid-jax's default, and in bfloat16.
-Float32 is without TF32 on both sides. A CPU uses float32 throughout.
+Float32 is without TF32 on both sides. A CPU only trains, in float32; see embedding.py.
 
 - `reid-jax`: the product's Trainer and Embedder, with the images held as uint8.
 - `torch`: as re-ID tools run it, with DataLoader workers that decode JPEG files and augment them,
@@ -36,6 +36,7 @@ from timing import print_header, print_row
 sys.path.insert(0, str(Path(__file__).parents[1]))  # A bare host need not install the project.
 
 SIZES = {"resnet18": (128, 64), "resnet50": (256, 128)}
+SIZES |= dict.fromkeys(("osnet_x0_25", "osnet_ain_x1_0"), (256, 128))
 STORED, CLASSES, SHIFT, RATE, DECAY = (128, 64), 751, 0.04, 3.5e-4, 0.05
 IMAGES = 4 * CLASSES
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -89,6 +90,8 @@ def our_jobs(args):
         jax.block_until_ready(state)
 
     yield "training", precision, "reid-jax", train
+    if not args.embed:
+        return
     stored, pixels = task.trained(jax.device_get(state.variables)), np.asarray(feed.table)
     readers = {
         "reid-jax": lambda rows: pixels[rows % IMAGES],
@@ -111,7 +114,17 @@ def torch_jobs(args):
     device, pad = "cuda" if gpu else "cpu", round(SHIFT * size[0])
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
-    trunk = timm.create_model(args.trunk, num_classes=0)
+    if args.trunk.startswith("osnet"):
+        from torchreid.models import build_model
+
+        osnet = build_model(args.trunk, CLASSES, pretrained=False)
+        layers = [
+            layer for name, layer in osnet.named_children() if name not in ("fc", "classifier")
+        ]
+        trunk = torch.nn.Sequential(*layers, torch.nn.Flatten())
+        trunk.num_features = osnet.fc[0].in_features
+    else:
+        trunk = timm.create_model(args.trunk, num_classes=0)
     neck, classifier = (
         torch.nn.BatchNorm1d(trunk.num_features),
         torch.nn.Linear(trunk.num_features, CLASSES, False),
@@ -125,8 +138,8 @@ def torch_jobs(args):
         with torch.autocast(device, torch.bfloat16, enabled=precision == "bfloat16"):
             return trunk(images.contiguous(memory_format=layout)).float()
 
-    def loss_of(images, person):
-        features, same = pooled(images, args.precisions[-1]), person[:, None] == person
+    def loss_of(images, person, **how):
+        features, same = pooled(images, args.precisions[-1], **how), person[:, None] == person
         distances = torch.cdist(features, features)
         gap = (distances * same).amax(1) - distances.masked_fill(same, torch.inf).amin(1)
         return (
@@ -216,15 +229,21 @@ def torch_jobs(args):
     def embed_resident(features, **how):
         embed(resident(to_embed), features, **how)
 
+    def train_channels_first():
+        model.to(memory_format=(layout := torch.contiguous_format))
+        train(resident(to_train), lambda x, person: loss_of(augmented(x), person, layout=layout))
+
     precision = args.precisions[-1]
     yield "training", precision, "torch", lambda: train(training, loss_of)
     yield "training", precision, "torch resident", lambda: train(resident(to_train), fast_loss)
-    for precision in args.precisions:
+    if not gpu:
+        yield "training", precision, "torch channels-first", train_channels_first
+    for precision in args.precisions * bool(args.embed):
         job = partial(embed, testing, features_of, precision=precision)
         yield "embedding", precision, "torch", job
         job = partial(embed_resident, compiled(resident_features), precision=precision)
         yield "embedding", precision, "torch resident", job
-    if gpu:
+    if gpu and args.embed:
         how = {"precision": "float32", "layout": torch.contiguous_format}
         model.to(memory_format=how["layout"])
         job = partial(embed_resident, resident_features, **how)
@@ -271,7 +290,7 @@ def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("--trunks", nargs="+", default=list(SIZES), choices=SIZES)
+    parser.add_argument("--trunks", nargs="+", default=list(SIZES)[:2], choices=SIZES)
     parser.add_argument("--compile", action="store_true", help="use torch.compile on a CPU too")
     for name in ("batch", "steps", "embed"):
         parser.add_argument(f"--{name}", type=int)
@@ -304,8 +323,8 @@ def main():
         ):
             Image.fromarray(noise).resize(STORED[::-1]).save(f"{folder}/{row}.jpg")
         for trunk in args.trunks:
-            batch = args.batch or (16 if cpu and trunk == "resnet50" else 64)
-            embed = args.embed or ((1024 if trunk == "resnet18" else 256) if cpu else 16_384)
+            batch = args.batch or (16 if cpu and trunk in ("resnet50", "osnet_ain_x1_0") else 64)
+            embed = args.embed or (0 if cpu else 16_384)
             sizes = {"batch": batch, "steps": steps, "embed": embed, "folder": folder}
             flags = [f"--{key}={value}" for key, value in sizes.items()]
             flags += [*["--compile"] * args.compile, "--precisions", *precisions]

@@ -1,5 +1,6 @@
 """Notes and progress bars, on standard error so that tables can be piped."""
 
+import functools
 import sys
 from typing import TYPE_CHECKING
 
@@ -11,6 +12,9 @@ def note(message: str) -> None:
     from tqdm import tqdm
 
     tqdm.write(message, file=sys.stderr)
+
+
+note_once = functools.cache(note)  # For what is said of a file that several steps read.
 
 
 def progress_bar(title: str, total: int, unit: str, initial: int = 0) -> "tqdm":

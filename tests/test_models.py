@@ -62,9 +62,23 @@ def test_cpu_convolutions_and_their_gradients_equal_xlas(shape, size, stride, pa
 @pytest.mark.parametrize(("size", "padding"), [(2, 0), (3, 0), (3, 1)])
 @pytest.mark.parametrize("shape", [(8, 6), (7, 5)])
 def test_pooling_equals_flaxs(size, padding, shape):
-    x = rng.random((2, *shape, 3), np.float32)
-    expected = nn.max_pool(x, (size, size), (2, 2), [(padding, padding)] * 2)
-    np.testing.assert_array_equal(convolution.max_pool(x, size, padding), expected)
+    x = rng.standard_normal((2, *shape, 3), np.float32)
+    expected = nn.max_pool(x, (size, size), (2, 2), [(padding, 1)] * 2)
+    np.testing.assert_array_equal(convolution.max_pool(x, size, (padding, 1)), expected)
+
+
+@pytest.mark.parametrize("shape", [(2, 8, 4, 5), (1, 7, 3, 16), (3, 1, 1, 2)])
+def test_the_cpu_depthwise_convolution_and_its_gradients_equal_flaxs(shape):
+    x, kernel = (rng.normal(size=each).astype("f4") for each in (shape, (3, 3, 1, shape[-1])))
+    flaxs = nn.Conv(shape[-1], (3, 3), feature_group_count=shape[-1], use_bias=False)
+    ours, theirs = (
+        with_gradients(
+            lambda x, k, layer=layer: layer.apply({"params": {"kernel": k}}, x), x, kernel
+        )
+        for layer in (convolution.Depthwise(), flaxs)
+    )
+    for actual, expected in zip(ours, theirs):
+        np.testing.assert_allclose(actual, expected, atol=1e-5)
 
 
 def test_batch_normalisation_equals_flaxs_at_pytorchs_constants():

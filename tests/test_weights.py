@@ -2,6 +2,7 @@
 
 import functools
 import json
+import shutil
 
 import jax
 import numpy as np
@@ -14,7 +15,7 @@ from pytorch import seeded
 from reid_jax import Run, UserError
 from reid_jax.models.backbone import Architecture, Backbone
 from reid_jax.models.pretrained import (
-    import_torchreid,
+    import_checkpoint,
     import_trunk,
     read_weights,
     resize_positions,
@@ -36,8 +37,8 @@ def test_every_format_gives_the_values_that_pytorch_saved(name):
         np.testing.assert_array_equal(weights[key].astype(float), values)
 
 
-def test_what_a_checkpoint_holds_beside_the_model_is_said(capsys):
-    read_weights(str(FILES / "zip.pth"))
+def test_what_a_checkpoint_holds_beside_the_model_is_said(tmp_path, capsys):
+    read_weights(str(shutil.copy(FILES / "zip.pth", tmp_path)))
     assert "beside `model_state_dict`: best, ema.state_dict." in capsys.readouterr().err
 
 
@@ -85,7 +86,7 @@ def test_imported_weights_give_torchvisions_features(trunk, tmp_path, capsys):
     if trunk == "resnet18":
         variables = import_trunk(shapes, path, model.architecture)
     else:
-        architecture, variables = import_torchreid(path)
+        architecture, variables = import_checkpoint(path)
         assert (architecture.last_stride, architecture.unit_length) == (2, False)
     features = jax.jit(lambda v: model.apply(v, seeded.PICTURES, method="embed"))(variables)
     expected = json.loads((FILES / "features.json").read_text())[trunk]
@@ -95,12 +96,12 @@ def test_imported_weights_give_torchvisions_features(trunk, tmp_path, capsys):
 
 @pytest.mark.parametrize(
     ("embedding", "classifier"),
-    [("classifier.add_block.0", "classifier.classifier.0"), ("fc", "classifier")],
+    [("classifier.embedding.0", "classifier.classifier.0"), ("fc", "classifier")],
 )
 def test_a_layer_that_makes_the_feature_is_never_dropped(tmp_path, embedding, classifier):
     head = linear(embedding, 8, 2048) | linear(classifier, 3, 8)
     with pytest.raises(UserError, match=f"Unexpected: .*{classifier}.weight"):
-        import_torchreid(saved(tmp_path, network("resnet50")[2] | head))
+        import_checkpoint(saved(tmp_path, network("resnet50")[2] | head))
 
 
 def test_two_networks_in_one_file_are_not_mixed(tmp_path):
@@ -110,7 +111,7 @@ def test_two_networks_in_one_file_are_not_mixed(tmp_path):
 
 def test_resized_positions_keep_the_token_and_tell_rows_from_columns():
     places = np.indices((8, 8), np.float32).reshape(2, -1).T
-    resized = resize_positions(np.vstack([[-5, -6], places])[None], 16, 8)[0]
+    resized = resize_positions(np.vstack([[-5, -6], places])[None], (8, 8), (16, 8))[0]
     assert resized[0].tolist() == [-5, -6]
     rows, columns = resized[1:].T.reshape(2, 16, 8)
     np.testing.assert_allclose(columns, np.tile(np.arange(8), (16, 1)), atol=1e-5)

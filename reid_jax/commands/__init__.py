@@ -13,6 +13,7 @@ from reid_jax.commands import (
     extract,
     gallery,
     inspect,
+    models,
     prepare,
     run,
     score,
@@ -21,7 +22,7 @@ from reid_jax.commands import (
 )
 from reid_jax.errors import UserError
 
-VERBS = (run, inspect, score, prepare, extract, embed, gallery, search, serve, export)
+VERBS = (run, models, inspect, score, prepare, extract, embed, gallery, search, serve, export)
 
 
 def _report_unraisable(unraisable: "sys.UnraisableHookArgs") -> None:

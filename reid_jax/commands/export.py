@@ -1,19 +1,29 @@
-"""Write a run's weights and a serialised function, for use elsewhere."""
+"""Write a model for use elsewhere: as ONNX, or as weights and a serialised JAX function."""
 
 import argparse
 
+from reid_jax.commands import options
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "run", metavar="RUN", help="a workdir, a manifest, or a torchreid checkpoint"
-    )
+    parser.add_argument("model", metavar="MODEL", help=options.MODELS)
+    parser.add_argument("--format", choices=("jax", "onnx"), default="jax", help="default: jax")
+    parser.add_argument("--int8", metavar="CROPS", help="round to int8, calibrated on these crops")
     parser.add_argument("--out", required=True, metavar="DIR", help="an empty folder")
 
 
 def execute(args: argparse.Namespace) -> None:
     from reid_jax import files
-    from reid_jax.retrieval.export import export
+    from reid_jax.data.layouts import read_dataset
+    from reid_jax.errors import UserError
+    from reid_jax.retrieval.export import export_jax, export_onnx
     from reid_jax.retrieval.run import Run
 
-    export(Run.load(args.run), files.absolute(args.out))
+    if args.int8 and args.format != "onnx":
+        raise UserError("--int8 applies to ONNX alone. Add --format onnx.")
+    run = Run.load(args.model)
+    if args.int8:
+        crops = read_dataset(args.int8, allow_unlabelled=True)
+        run = run.calibrated(crops.file, len(crops))
+    (export_onnx if args.format == "onnx" else export_jax)(run, files.absolute(args.out))
     print(f"Wrote the model to {args.out}")

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from reid_jax.retrieval.store import StoredGallery
 
 COLUMNS = ("id", "camera", "time", "track", "path", "person", "source")
+PRECISIONS = ("float32", "int8")
 SELECTORS = ("camera", "source", "track", "id")
 
 
@@ -28,7 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add.add_argument(
         "sources", metavar="SOURCE", nargs="+", help="a folder, a CSV or a feature file"
     )
-    options.add_model(add, required=False)
+    options.add_model(add)
+    add.add_argument("--precision", choices=PRECISIONS, help=f"of a new gallery; {options.INT8}")
     add.add_argument("--as-gallery", action="store_true", help="make every crop searchable")
     add.add_argument("--skip-bad-images", action="store_true", help="drop and count them")
 
@@ -41,7 +43,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for name in SELECTORS:
         remove.add_argument(f"--{name}", action="extend", nargs="+", default=[])
 
-    options.add_model(action(_embed))
+    embed = action(_embed)
+    options.add_model(embed, "the gallery's own")
+    embed.add_argument("--precision", choices=PRECISIONS, default="float32", help=options.INT8)
 
 
 def execute(args: argparse.Namespace) -> None:
@@ -53,7 +57,7 @@ def execute(args: argparse.Namespace) -> None:
 def _add(gallery: "StoredGallery", args: argparse.Namespace) -> None:
     """Make or extend a gallery."""
     flags = {"as_gallery": args.as_gallery, "skip_bad_images": args.skip_bad_images}
-    for added in gallery.add(*args.sources, model=args.model, **flags):
+    for added in gallery.add(*args.sources, model=args.model, precision=args.precision, **flags):
         train = f", and {added.train:,} of training people" * bool(added.train)
         known = f" {added.already_there:,} were already there." * bool(added.already_there)
         print(
@@ -82,5 +86,5 @@ def _remove(gallery: "StoredGallery", args: argparse.Namespace) -> None:
 
 
 def _embed(gallery: "StoredGallery", args: argparse.Namespace) -> None:
-    """Embed every crop again with another model. Ids and the console's log stay."""
-    print(f"Embedded {gallery.embed(args.model):,} crops.")
+    """Embed every crop again with another model or precision. Ids and the console's log stay."""
+    print(f"Embedded {gallery.embed(args.model, args.precision):,} crops.")

@@ -5,6 +5,10 @@ import sys
 from typing import Any
 
 TIMES = "seconds, or a date like 2024-01-31T14:05+01:00, which is UTC if it has no zone"
+MODELS = "a name from `reid-jax models`, a run, an export, a checkpoint or an .onnx file"
+PUBLISHED_MODEL = "the default published one"
+OWN_MODEL = f"the gallery's own, or else {PUBLISHED_MODEL}"
+INT8 = "int8 is about three times as fast for a ResNet on a CPU"
 NO_PICTURES = (
     "The gallery's pictures are not at hand. A feature file needs a `gallery_path` array, and "
     "--root if they have moved. A gallery folder has only those that were at hand when it was made."
@@ -27,14 +31,12 @@ class OnlyOnce(argparse.Action):
         setattr(args, self.dest, value)
 
 
-def add_model(parser: argparse.ArgumentParser, required: bool = True) -> None:
-    kinds = "a workdir, a manifest, an export, or a torchreid checkpoint"
-    own = "" if required else " (default: the gallery folder's own)"
-    parser.add_argument("--model", required=required, metavar="RUN", help=kinds + own)
+def add_model(parser: argparse.ArgumentParser, default: str = OWN_MODEL) -> None:
+    parser.add_argument("--model", metavar="MODEL", help=f"{MODELS} (default: {default})")
 
 
 def add_gallery(parser: argparse.ArgumentParser) -> None:
-    add_model(parser, required=False)
+    add_model(parser)
     kinds = "a gallery folder, or a feature file (default: the run's own)"
     parser.add_argument("--gallery", action=OnlyOnce, help=kinds)
     parser.add_argument("--root", help="a feature file's images, if they have moved")

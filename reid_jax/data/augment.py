@@ -1,5 +1,6 @@
 """Resizing and augmentation, which run on the device inside the compiled step."""
 
+import functools
 from dataclasses import dataclass
 
 import jax
@@ -26,7 +27,12 @@ class Augmentation:
 
 def resize(images: Array, size: Size) -> Array:
     """Return uint8 [batch, height, width, 3] as floats from 0 to 1, at another size."""
-    return jax.image.resize(images / 255, (images.shape[0], *size, 3), "bilinear")
+    return images / 255 if images.shape[1:3] == size else bilinear(images / 255, size)
+
+
+@functools.partial(jax.jit, static_argnums=1)  # The ONNX export knows it by this name.
+def bilinear(images: Array, size: Size) -> Array:
+    return jax.image.resize(images, (images.shape[0], *size, 3), "bilinear")
 
 
 def augment(key: Array, images: Array, size: Size, settings: Augmentation) -> Array:

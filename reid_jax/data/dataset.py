@@ -130,13 +130,16 @@ class Dataset:
         own = sizes.pop() if len(sizes) == 1 else size
         return own if own[0] <= size[0] and own[1] <= size[1] else size
 
-    def pixels(self, rows: np.ndarray, size: images.Size) -> np.ndarray:
+    def file(self, row: int) -> bytes:
+        return self.folder.read(str(self.records.path[row]))
+
+    def pixels(self, rows: np.ndarray, size: images.Size, filter: str = "bilinear") -> np.ndarray:
         """Decode rows of any shape to uint8 [..., height, width, 3]."""
         paths = self.records.path[rows.ravel()].tolist()
         decoded = np.empty((len(paths), *size, 3), np.uint8)
 
         def fill(index: int) -> None:
-            decoded[index] = images.pixels(self.folder.open(paths[index]), size)
+            decoded[index] = images.pixels(self.folder.open(paths[index]), size, filter)
 
         _in_threads(fill, range(len(paths)))
         return decoded.reshape(*rows.shape, *size, 3)

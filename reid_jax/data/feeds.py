@@ -31,8 +31,10 @@ class Source:
         return cls(items.shape, items.dtype, items.__getitem__)
 
     @classmethod
-    def of_images(cls, dataset: Dataset, size: Size) -> Self:
-        return cls((len(dataset), *size, 3), np.uint8, lambda rows: dataset.pixels(rows, size))
+    def of_images(cls, dataset: Dataset, size: Size, filter: str = "bilinear") -> Self:
+        return cls(
+            (len(dataset), *size, 3), np.uint8, lambda rows: dataset.pixels(rows, size, filter)
+        )
 
     @classmethod
     def joined(cls, sources: Sequence["Source"]) -> Self:

@@ -24,6 +24,7 @@ FORMATS = {
 SUFFIXES = tuple(" ".join(FORMATS.values()).split())
 BACKDROP = (128, 128, 128)  # Mid-grey is near the mean that a network subtracts.
 DEPTHS = (1, 8, 10, 12, 14, 16)  # Masks and sensors fill only the low bits of a file's samples.
+FILTERS = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
 TURNS = {  # By EXIF orientation.
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -80,9 +81,9 @@ def from_bgr(array: np.ndarray) -> Image.Image:
     return Image.merge("RGB", from_array(np.asarray(array)).split()[::-1])
 
 
-def pixels(image: Image.Image, size: Size) -> np.ndarray:
+def pixels(image: Image.Image, size: Size, filter: str = "bilinear") -> np.ndarray:
     """Return uint8 [height, width, channels]."""
-    return np.asarray(image.resize((size[1], size[0]), Image.Resampling.BILINEAR))
+    return np.asarray(image.resize((size[1], size[0]), FILTERS[filter]))
 
 
 def encode(image: Image.Image, format: str = "JPEG", **options: object) -> bytes:

@@ -68,7 +68,7 @@ class Config:
     experiment: str = "fsp"
     recipe: str = ""
     seed: int = 0
-    model: str = ""  # A finished run, whose trained stages are used in place of training.
+    model: str = ""  # Anything that --model takes. Its stages are used in place of training.
     data: DataSettings = field(default_factory=DataSettings)
     train: Loop = field(default_factory=Loop)
     backbone: BackboneSettings = field(default_factory=BackboneSettings)
@@ -99,7 +99,8 @@ class Config:
         if (data.root or data.features) and not (recipe or self.model):
             raise UserError(
                 "Your own data needs a recipe after the colon, as in "
-                f"configs/{self.experiment}.py:small. The recipes: {', '.join(RECIPES)}."
+                f"configs/{self.experiment}.py:small. The recipes: {', '.join(RECIPES)}. To train "
+                "nothing, give --config.model=NAME, from `reid-jax models`."
             )
         if recipe and bool(data.features) != (recipe == "features"):
             raise UserError("The `features` recipe and --config.data.features=FILE go together.")

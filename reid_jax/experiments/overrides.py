@@ -8,8 +8,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from reid_jax.errors import UserError
-from reid_jax.experiments.config import Config
+from reid_jax.experiments.config import Config, recipe_config
 from reid_jax.settings import build
+from reid_jax.training.starting_weights import StartingWeights
 
 BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
@@ -35,7 +36,20 @@ def load_config(path: str, recipe: str, flags: Sequence[str]) -> Config:
         except (KeyError, ValueError):
             wanted = "true or false" if kind is bool else f"of type {kind.__name__}"
             raise UserError(f"--config.{name} is {text!r}; it must be {wanted}.") from None
+    _follow_weights(values, flagged(flags))
     return build(Config, values)
+
+
+def _follow_weights(values: dict[str, Any], flagged: set[str]) -> None:
+    """Take the architecture from `backbone.weights`, wherever the user has kept the recipe's."""
+    backbone = values.get("backbone", {})
+    if not backbone.get("weights") or values.get("model"):
+        return
+    recipe = recipe_config(values.get("experiment", ""), values.get("recipe", "")).backbone
+    for name, value in StartingWeights(backbone["weights"]).architecture().items():
+        usual = getattr(recipe, name)
+        if f"backbone.{name}" not in flagged and backbone.get(name, usual) == usual:
+            backbone[name] = value
 
 
 def flagged(flags: Sequence[str]) -> set[str]:

@@ -16,12 +16,13 @@ from reid_jax.evaluation.protocols import PROTOCOLS, Trials
 from reid_jax.experiments.config import Config
 from reid_jax.experiments.datasets import open_dataset
 from reid_jax.features import SPLITS, FeatureSet
-from reid_jax.models.pretrained import is_weight_file
+from reid_jax.models.published import PUBLISHED
 from reid_jax.progress import note
 from reid_jax.retrieval.embedder import Embedder
 from reid_jax.retrieval.run import FEATURE_FILE, Run
 from reid_jax.training.backbone import BackboneTask
 from reid_jax.training.fit import fit
+from reid_jax.training.starting_weights import StartingWeights
 from reid_jax.training.trainer import Task, Variables
 from reid_jax.workdir.keys import keyed
 from reid_jax.workdir.stages import Stage
@@ -123,7 +124,7 @@ class Pipeline:
         self.record.stages["backbone"] = folder
         # Unless told otherwise, in float32 as `search` is, so that one crop gives one vector.
         precision = self.config.train.precision.replace("auto", "float32")
-        embedder = Embedder((self.model or Run({"backbone": folder})).backbone, precision)
+        embedder = Embedder((self.model or Run({"backbone": folder})).model, precision)
         inputs = {
             "backbone": embedder.fingerprint,
             "precision": self.config.train.precision,
@@ -132,7 +133,7 @@ class Pipeline:
         }
         stage = Stage(self.workdir, "features", inputs)
         if not stage.is_done():
-            embedded = embedder.embed_dataset(self.dataset)
+            embedded, _ = embedder.embed_dataset(self.dataset)
             splits = dict(embedded.splits)
             if "train" in splits:
                 splits["train"] = dataclasses.replace(splits["train"], held_out=self._held_out)
@@ -164,6 +165,13 @@ class Pipeline:
         return variables
 
     def _refuse_trained_on(self, model: Run, features: FeatureSet) -> None:
+        if (known := PUBLISHED.get(model.name)) and self.config.data.root:
+            if self.dataset.benchmark == known.trained_on:
+                raise UserError(
+                    f"{model.name} trained on all of {known.trained_on}, its test people too, "
+                    "which would inflate the scores. Use other data, or another model."
+                )
+            return
         if model.training_signatures is None:
             self.record.note(UNKNOWN_TRAINING.format(model.name))
             return
@@ -207,15 +215,15 @@ class Pipeline:
             "precision": config.train.precision,
             "data": train.fingerprint(),
         }
-        if is_weight_file(settings.weights):
-            content = files.digest(files.read(files.absolute(settings.weights)))
+        if settings.weights:
+            content = StartingWeights(settings.weights).fingerprint()
             inputs["settings"] = keyed(dataclasses.replace(settings, weights=content))
-        elif not settings.weights and config.recipe not in ("", "demo"):
+        elif config.recipe not in ("", "demo"):
             self.record.note("No backbone.weights were given, so the backbone trains from scratch.")
         stage = Stage(self.workdir, "backbone", inputs)
         if not stage.is_done():
             dtype = devices.compute_dtype(config.train.precision)
-            source = Source.of_images(train, size)
+            source = Source.of_images(train, size, settings.resize)
             task = BackboneTask(settings, source, train.records.person, config.seed, dtype)
             stage.finish(task.trained(self.fit(task, stage)).save)
         return stage

@@ -6,6 +6,7 @@ from typing import Any
 from reid_jax import files
 from reid_jax.experiments.config import Config
 from reid_jax.experiments.pipeline import Pipeline
+from reid_jax.onnx.model import OnnxModel
 from reid_jax.retrieval.run import Run
 from reid_jax.workdir.model_files import StoredModel
 from reid_jax.workdir.stages import inputs_of
@@ -40,8 +41,12 @@ def own_settings(model: Run, section: str) -> dict[str, Any]:
     role = next((role for role in ROLES[section] if role in model.stages), None)
     if role is None:
         return {}
-    known = inputs_of(model.stages[role]).get("settings")
-    return known or _stored(role, model.stages[role], model).architecture
+    if known := inputs_of(model.stages[role]).get("settings"):
+        return known
+    stored = _stored(role, model.stages[role], model)
+    if isinstance(stored, OnnxModel):
+        return {"stored_size": stored.size, "resize": stored.card["resize"]}
+    return stored.architecture
 
 
 def effective_config(pipeline: Pipeline) -> dict[str, Any]:
@@ -56,7 +61,7 @@ def effective_config(pipeline: Pipeline) -> dict[str, Any]:
     return values
 
 
-def _stored(role: str, path: files.Path, model: Run | None) -> StoredModel:
+def _stored(role: str, path: files.Path, model: Run | None) -> StoredModel | OnnxModel:
     if role != "backbone":
         return StoredModel.load(path)
-    return (model if model and model.stages.get(role) == path else Run({role: path})).backbone
+    return (model if model and model.stages.get(role) == path else Run({role: path})).model

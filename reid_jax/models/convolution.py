@@ -4,9 +4,11 @@ Accelerators get XLA's own operations. On a CPU those are slow to differentiate,
 times slower on narrow maps or inside loops, so there the same sums become matrix products.
 """
 
+import contextlib
+import contextvars
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import flax.linen as nn
@@ -17,7 +19,7 @@ from jax import Array, lax
 
 from reid_jax import devices
 
-PREPARED = "prepared"  # The collection of transformed kernels.
+_STANDARD = contextvars.ContextVar("standard operations", default=False)
 
 # Winograd's F(4, 3) and F(2, 3), from Lavin and Gray (arXiv:1509.09308), by outputs per tile:
 # the transforms of the input, of the kernel and of their product.
@@ -49,6 +51,20 @@ WINOGRAD: dict[int, Any] = {
 }
 
 
+@contextlib.contextmanager
+def standard_operations() -> Iterator[None]:
+    """Trace with XLA's own operations on a CPU too, as a model that runs elsewhere needs."""
+    token = _STANDARD.set(True)
+    try:
+        yield
+    finally:
+        _STANDARD.reset(token)
+
+
+def _by_hand() -> bool:
+    return devices.on_cpu() and not _STANDARD.get()
+
+
 class Conv(nn.Module):
     """A square convolution with PyTorch's symmetric padding: half the kernel unless given."""
 
@@ -64,37 +80,88 @@ class Conv(nn.Module):
         kernel = self.param("kernel", nn.initializers.he_normal(), shape).astype(x.dtype)
         padding = self.size // 2 if self.padding is None else self.padding
         if _suits_winograd(x, kernel, self.stride, padding):
-            y = _winograd(x, self._kept(lambda: _winograd_kernel(kernel, _tiles(x))))
+            y = _winograd(x, _winograd_kernel(kernel, _tiles(x)))
         else:
             y = _direct(x, kernel, self.stride, padding)
         if self.use_bias:
             y += self.param("bias", nn.initializers.zeros, (self.features,)).astype(x.dtype)
         return y
 
-    def _kept(self, compute: Callable[[], Array]) -> Array:
-        """With fixed weights, a caller can collect PREPARED once and pass it to later calls."""
-        if self.has_variable(PREPARED, "kernel"):
-            return self.get_variable(PREPARED, "kernel")
-        value = compute()
-        if self.is_mutable_collection(PREPARED) and not self.is_initializing():
-            self.put_variable(PREPARED, "kernel", value)
-        return value
+
+class Depthwise(nn.Module):
+    """A 3x3 convolution of each channel on its own."""
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        kernel = self.param("kernel", nn.initializers.he_normal(), (3, 3, 1, x.shape[-1]))
+        kernel = kernel.astype(x.dtype)
+        return _by_shifts(x, kernel) if _by_hand() else _standard(x, kernel, 1, 1)
 
 
-def max_pool(x: Array, size: int, padding: int = 0) -> Array:
-    """Pool with a stride of 2. `x` must come from a ReLU, as the padding may be zeros."""
-    if not devices.on_cpu():
-        return nn.max_pool(x, (size, size), (2, 2), [(padding, padding)] * 2)
+def max_pool(x: Array, size: int, padding: tuple[int, int] = (0, 0)) -> Array:
+    """Pool with a stride of 2, after padding that much before and after each side."""
+    if not _by_hand():
+        return nn.max_pool(x, (size, size), (2, 2), [padding] * 2)
+    x = jnp.pad(x, [(0, 0), padding, padding, (0, 0)], constant_values=-jnp.inf)
     for axis in (1, 2):
-        x = functools.reduce(jnp.maximum, _taps(x, axis, size, 2, padding))
+        x = functools.reduce(jnp.maximum, _taps(x, axis, size, 2, 0))
     return x
 
 
+@jax.jit  # The ONNX export knows it by this name.
+def average_pool(x: Array) -> Array:
+    """Halve each side."""
+    for axis in (1, 2):
+        x = operator.add(*_taps(x, axis, 2, 2, 0))
+    return x / 4
+
+
 def _direct(x: Array, kernel: Array, stride: int, padding: int) -> Array:
-    if devices.on_cpu():
-        return _by_patches(x, kernel, stride, padding)
+    return (_by_patches if _by_hand() else _standard)(x, kernel, stride, padding)
+
+
+def _standard(x: Array, kernel: Array, stride: int, padding: int) -> Array:
     strides, pads, layout = (stride, stride), [(padding, padding)] * 2, ("NHWC", "HWIO", "NHWC")
-    return lax.conv_general_dilated(x, kernel, strides, pads, dimension_numbers=layout)
+    groups = x.shape[-1] // kernel.shape[2]
+    return lax.conv_general_dilated(
+        x, kernel, strides, pads, dimension_numbers=layout, feature_group_count=groups
+    )
+
+
+@jax.custom_vjp
+@jax.jit
+def _by_shifts(x: Array, kernel: Array) -> Array:
+    """Convolve each channel on its own, as a sum of nine shifted products."""
+    padded, (_, height, width, _) = _with_border(x), x.shape
+    products = (
+        padded[:, i : i + height, j : j + width] * kernel[i, j] for i, j in np.ndindex(3, 3)
+    )
+    return functools.reduce(operator.add, products)
+
+
+@jax.jit
+def _by_shifts_backward(inputs: Any, gradient: Array) -> tuple[Array, Array]:
+    # JAX's own rule stores all nine shifted copies. This adds up row by row, within the cache.
+    x, kernel = inputs
+    padded, row_shape = _with_border(x), x[:, :1].shape
+
+    def add_row(row: Array, sums: list[Array]) -> list[Array]:
+        own = lax.dynamic_slice(gradient, (0, row, 0, 0), row_shape).astype(jnp.float32)
+        seen = (
+            lax.dynamic_slice(padded, (0, row + i, j, 0), row_shape) for i, j in np.ndindex(3, 3)
+        )
+        return [total + own * each for total, each in zip(sums, seen)]
+
+    sums = lax.fori_loop(0, x.shape[1], add_row, [jnp.zeros(row_shape)] * 9, unroll=4)
+    of_kernel = jnp.stack(sums).sum((1, 2, 3)).reshape(kernel.shape).astype(kernel.dtype)
+    return _by_shifts(gradient, kernel[::-1, ::-1]), of_kernel
+
+
+_by_shifts.defvjp(lambda x, kernel: (_by_shifts(x, kernel), (x, kernel)), _by_shifts_backward)
+
+
+def _with_border(x: Array) -> Array:
+    return jnp.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)])
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3))  # Layers of one shape are traced once.
@@ -117,7 +184,7 @@ def _by_patches(x: Array, kernel: Array, stride: int, padding: int) -> Array:
 def _suits_winograd(x: Array, kernel: Array, stride: int, padding: int) -> bool:
     fits = (len(kernel), stride, padding) == (3, 1, 1) and x.shape[1] % 2 == x.shape[2] % 2 == 0
     # Its transforms amplify rounding, which only float32 can bear.
-    return devices.on_cpu() and fits and x.dtype == jnp.float32
+    return _by_hand() and fits and x.dtype == jnp.float32
 
 
 def _tiles(x: Array) -> tuple[int, ...]:

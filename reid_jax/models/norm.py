@@ -1,6 +1,7 @@
-"""Batch normalisation with PyTorch's constants, so that imported statistics mean the same."""
+"""Normalisation with PyTorch's constants, so that imported statistics mean the same."""
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -14,6 +15,7 @@ class BatchNorm(nn.Module):
     """
 
     use_bias: bool = True
+    start: float = 1.0  # The scale before training.
 
     @nn.compact
     def __call__(self, x: Array, *, train: bool) -> Array:
@@ -27,6 +29,34 @@ class BatchNorm(nn.Module):
             var = jnp.maximum(jnp.square(values).mean(axes) - jnp.square(mean), 0)
             running_mean.value = MOMENTUM * running_mean.value + (1 - MOMENTUM) * mean
             running_var.value = MOMENTUM * running_var.value + (1 - MOMENTUM) * var
-        gain = self.param("scale", nn.initializers.ones, shape) * lax.rsqrt(var + EPSILON)
+        scale = self.param("scale", nn.initializers.constant(self.start), shape)
+        gain = scale * lax.rsqrt(var + EPSILON)
         bias = self.param("bias", nn.initializers.zeros, shape) if self.use_bias else 0
         return (values * gain + (bias - mean * gain)).astype(x.dtype)
+
+
+class InstanceNorm(nn.Module):
+    """Each channel of each image, by its own statistics."""
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        scale = self.param("scale", nn.initializers.ones, x.shape[-1:])
+        return instance_norm(x, scale, self.param("bias", nn.initializers.zeros, x.shape[-1:]))
+
+
+class IBN(nn.Module):
+    """Instance normalisation of the first half of the channels (Pan et al., arXiv:1807.09441)."""
+
+    @nn.compact
+    def __call__(self, x: Array, *, train: bool) -> Array:
+        first, second = jnp.split(x, [x.shape[-1] // 2], axis=-1)
+        halves = [InstanceNorm(name="IN")(first), BatchNorm(name="BN")(second, train=train)]
+        return jnp.concatenate(halves, axis=-1)
+
+
+@jax.jit  # The ONNX export knows it by this name.
+def instance_norm(x: Array, scale: Array, bias: Array) -> Array:
+    values = x.astype(jnp.float32)
+    centred = values - values.mean((1, 2), keepdims=True)
+    gain = scale * lax.rsqrt(jnp.square(centred).mean((1, 2), keepdims=True) + EPSILON)
+    return (centred * gain + bias).astype(x.dtype)

@@ -1,20 +1,23 @@
-"""Strict import of PyTorch weights: ImageNet trunks, and torchreid's trained ResNets."""
+"""Strict import of PyTorch weights: ImageNet trunks, and other tools' re-ID checkpoints."""
 
+import dataclasses
 import math
 import re
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import numpy as np
 from flax import traverse_util
 from PIL import Image
 
 from reid_jax import files
+from reid_jax.data.images import Size
 from reid_jax.errors import UserError, left_out_note, listed
+from reid_jax.models import families
 from reid_jax.models.backbone import Architecture, Backbone
+from reid_jax.models.stated import stated_beside
 from reid_jax.models.torch_file import StateDict, read_safetensors, read_state_dict
-from reid_jax.progress import note
+from reid_jax.progress import note_once
 
 Variables = dict[str, Any]
 
@@ -22,7 +25,6 @@ SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".tar", ".ckpt", ".t7")
 TORCH_LEAVES = {"kernel": "weight", "scale": "weight", "mean": "running_mean", "var": "running_var"}
 WRAPPERS = re.compile(r"^((module|model|backbone|base|_orig_mod)\.)+")
 CLASSIFIER = re.compile(r"(fc|head)\.(weight|bias)|classifier\..*")  # Of any depth.
-LAST_LAYER = re.compile(r"(?P<layer>fc|head|classifier(\.\d+)?)\.weight")
 
 
 def is_weight_file(source: str) -> bool:
@@ -31,12 +33,20 @@ def is_weight_file(source: str) -> bool:
 
 def read_weights(source: str) -> StateDict:
     """Read a file, or a Hugging Face model such as `timm/resnet50.tv_in1k`."""
+    return _unwrapped(_read(source), source)
+
+
+def _read(source: str) -> StateDict:
     path = files.absolute(source if is_weight_file(source) else _download(source))
     if not path.exists():
         raise UserError(f"{source} does not exist. Give a weight file, or a Hugging Face name.")
     read = read_safetensors if path.suffix == ".safetensors" else read_state_dict
+    return read(path.read_bytes(), source)
+
+
+def _unwrapped(saved: StateDict, source: str) -> StateDict:
     weights: StateDict = {}
-    for key, array in read(path.read_bytes(), source).items():
+    for key, array in saved.items():
         name = WRAPPERS.sub("", key)
         if name in weights and not np.array_equal(weights[name], array):
             raise UserError(f"{source} holds two networks, each with a {name}. Save one alone.")
@@ -68,67 +78,94 @@ def import_trunk(variables: Variables, source: str, architecture: Architecture) 
         weights = _without(weights, [key for key in weights if key.endswith(".bias")], source)
         wanted = r"trunk\.features"
     if "pos_embed" in weights and "patch_embed.proj.weight" in weights:
-        patch = weights["patch_embed.proj.weight"].shape[-1]
-        grid = [side // patch for side in architecture.size]
-        weights["pos_embed"] = resize_positions(weights["pos_embed"], *grid)
-    return _assign(variables, weights, source, re.compile(wanted).match)
+        side = math.isqrt(weights["pos_embed"].shape[1] - 1)
+        grid = patch_grid(architecture)
+        weights["pos_embed"] = resize_positions(weights["pos_embed"], (side, side), grid)
+    variables, faults = _assigned(variables, weights, re.compile(wanted).match)
+    if faults:
+        raise UserError(f"{source} does not fit this architecture. Choose one that does.{faults}")
+    return variables
 
 
-def import_torchreid(path: str) -> tuple[Architecture, Variables]:
-    """Read a checkpoint of torchreid's `resnet50` or `resnet50_fc512`."""
-    weights = read_weights(path)
-    fc512 = "fc.0.weight" in weights
-    weights = _without(weights, _classifier(weights, 512 if fc512 else 2048), path)
-    architecture = Architecture(
-        head="fc512" if fc512 else "plain",
-        last_stride=1 if fc512 else 2,
-        stored_size=(256, 128),
-        unit_length=False,
+def import_checkpoint(path: str) -> tuple[Architecture, Variables]:
+    """Read another tool's re-ID model, with whatever `PATH.json` states about it."""
+    known = "".join(f"\n  - {family}" for family in families.KNOWN)
+    mend = f"Export it to ONNX, or give a checkpoint of:{known}"
+    if not (found := recognised(path)):
+        raise UserError(f"{path} fits no re-ID model that reid-jax knows. {mend}")
+    examples = dataclasses.asdict(Architecture(stored_size=(256, 128)))
+    stated = stated_beside(
+        path, examples | {"camera": 0} if "sie_embed" in found.weights else examples
     )
-    images = jax.ShapeDtypeStruct((1, *architecture.size, 3), np.uint8)
-    model = Backbone(architecture)
-    shapes = jax.eval_shape(lambda x: model.init(jax.random.key(0), x, method="embed"), images)
-    return architecture, _assign(shapes, weights, path, bool)
+    weights = found.weights
+    if "sie_embed" in weights:
+        if "camera" not in stated:
+            note_once(
+                f"{path} has an embedding for each camera that it trained on. Using their mean."
+            )
+        weights = families.with_camera(weights, stated.pop("camera", None), path)
+    architecture = Architecture(**found.architecture | stated)
+    architecture = dataclasses.replace(
+        architecture, stored_size=architecture.stored_size or architecture.size
+    )
+    shapes = Backbone(architecture).shapes()
+    needed = {_torch_name(each) for each in traverse_util.flatten_dict(shapes)}
+    spare = [key for key in weights if re.fullmatch(found.spare, key) and key not in needed]
+    variables, faults = _assigned(shapes, _without(weights, spare, path), bool)
+    if faults:
+        raise UserError(f"{path} looks like {found.family}, but does not fit it.{faults}\n{mend}")
+    if assumed := [f"{n} {getattr(architecture, n)}" for n in found.assumed if n not in stated]:
+        note_once(
+            f"Read {path} as {found.family}, with its usual {', '.join(assumed)}. "
+            f"If it was trained otherwise, say so in {path}.json."
+        )
+    return architecture, variables
 
 
-def _classifier(weights: StateDict, width: int) -> list[str]:
-    """Return the keys of the linear layers that turn a feature of this width into class scores.
-
-    Any other layer under `classifier` may be where the model's own feature is made.
-    """
-    layers = [match["layer"] for match in map(LAST_LAYER.fullmatch, weights) if match]
-    layers = [layer for layer in layers if weights[f"{layer}.weight"].shape[1:] == (width,)]
-    return [key for key in weights if key.rpartition(".")[0] in layers]
+def recognised(path: str) -> families.Recognised | None:
+    saved = _read(path)
+    return families.recognise(_unwrapped(saved, path), list(saved))
 
 
 def _without(weights: StateDict, keys: list[str], source: str) -> StateDict:
     if keys:
-        note(left_out_note(f"weight(s) of {source} that no feature needs", keys))
+        note_once(left_out_note(f"weight(s) of {source} that no feature needs", keys))
     return {key: array for key, array in weights.items() if key not in keys}
 
 
-def resize_positions(positions: np.ndarray, rows: int, columns: int) -> np.ndarray:
-    """Resample a square grid of position embeddings as timm does: bicubic and antialiased."""
-    token, grid = positions[:, :1], positions[0, 1:].astype(np.float32)
-    side = math.isqrt(len(grid))
-    planes = [
-        Image.fromarray(plane.reshape(side, side)).resize((columns, rows), Image.Resampling.BICUBIC)
-        for plane in grid.T
-    ]
-    return np.concatenate(
-        [token, np.stack(list(map(np.asarray, planes)), -1).reshape(1, rows * columns, -1)], axis=1
+def patch_grid(architecture: Architecture) -> Size:
+    """Return a transformer's rows and columns of patches."""
+    patch = 14 if architecture.trunk.startswith("dinov2") else 16
+    return tuple(
+        (side - patch) // (architecture.patch_stride or patch) + 1 for side in architecture.size
     )
 
 
-def _assign(
-    variables: Variables, weights: StateDict, source: str, wanted: Callable[[str], object]
-) -> Variables:
-    """Fill every wanted variable and use every weight, or list the keys that do not fit."""
+def resize_positions(positions: np.ndarray, old: Size, new: Size) -> np.ndarray:
+    """Resample a grid of position embeddings as timm does: bicubic and antialiased."""
+    token, grid = positions[:, :1], positions[0, 1:].astype(np.float32)
+    planes = [
+        Image.fromarray(plane.reshape(old)).resize((new[1], new[0]), Image.Resampling.BICUBIC)
+        for plane in grid.T
+    ]
+    return np.concatenate(
+        [token, np.stack(list(map(np.asarray, planes)), -1).reshape(1, math.prod(new), -1)], axis=1
+    )
+
+
+def _torch_name(path: tuple[str, ...]) -> str:
+    _, *modules, leaf = path
+    return ".".join([*modules, TORCH_LEAVES.get(leaf, leaf)])
+
+
+def _assigned(
+    variables: Variables, weights: StateDict, wanted: Callable[[str], object]
+) -> tuple[Variables, str]:
+    """Fill every wanted variable and use every weight. Also list the keys that do not fit."""
     flat = traverse_util.flatten_dict(variables)
     unused, missing, misshapen = dict(weights), [], []
     for path, variable in flat.items():
-        _, *modules, leaf = path
-        name = ".".join([*modules, TORCH_LEAVES.get(leaf, leaf)])
+        name = _torch_name(path)
         if not wanted(name):
             continue
         key = name.removeprefix("trunk.")
@@ -136,13 +173,11 @@ def _assign(
             missing.append(key)
             continue
         array = unused.pop(key)
-        if leaf == "kernel":  # From [out, in, ...] to [..., in, out].
+        if path[-1] == "kernel" and array.ndim > 1:  # From [out, in, ...] to [..., in, out].
             array = np.moveaxis(array, (0, 1), (-1, -2))
         if array.shape != variable.shape:
             misshapen.append(key)
         flat[path] = np.ascontiguousarray(array, np.float32)
     faults = {"Missing": missing, "Unexpected": list(unused), "Of another shape": misshapen}
-    if any(faults.values()):
-        details = "".join(f"\n  {kind}: {listed(keys)}" for kind, keys in faults.items() if keys)
-        raise UserError(f"{source} does not fit this architecture. Choose one that does.{details}")
-    return traverse_util.unflatten_dict(flat)
+    details = "".join(f"\n  {kind}: {listed(keys)}" for kind, keys in faults.items() if keys)
+    return traverse_util.unflatten_dict(flat), details

@@ -15,7 +15,7 @@ import safetensors
 from ml_dtypes import bfloat16
 
 from reid_jax.errors import UserError, left_out_note, listed
-from reid_jax.progress import note
+from reid_jax.progress import note_once
 
 StateDict = dict[str, np.ndarray]
 Storages = dict[Any, np.ndarray]
@@ -140,7 +140,7 @@ def read_state_dict(data: bytes, name: object) -> StateDict:
         raise UserError(f"{name} holds {held}. Save one with torch.save(model.state_dict(), PATH).")
     state = found.pop(choices[0])
     if rest := [each for place in found for each in ([place] if place else found[place])]:
-        note(left_out_note(f"part(s) of {name} beside `{choices[0]}`", rest))
+        note_once(left_out_note(f"part(s) of {name} beside `{choices[0]}`", rest))
     return state
 
 

@@ -1,15 +1,15 @@
 """A trained backbone, turning crops into features."""
 
+import contextlib
 import functools
+import hashlib
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 from PIL import Image
 
 from reid_jax import devices, files
@@ -17,105 +17,140 @@ from reid_jax.data import images
 from reid_jax.data.dataset import Dataset, Folder
 from reid_jax.errors import UserError
 from reid_jax.features import FeatureSet
-from reid_jax.models.backbone import Architecture, Backbone
-from reid_jax.models.convolution import PREPARED
+from reid_jax.models.backbone import Architecture
+from reid_jax.onnx import int8
+from reid_jax.onnx.convert import NotConvertible, to_onnx
+from reid_jax.onnx.model import OnnxModel
 from reid_jax.progress import progress_bar
+from reid_jax.retrieval.engines import JaxEngine, OnnxEngine, Read
 from reid_jax.settings import build
 from reid_jax.workdir.model_files import StoredModel
 
 Picture = files.PathLike | Image.Image | np.ndarray
 
-BATCHES_PER_CALL = 16
+
+class BadImage(UserError):
+    """A file cannot be read or decoded."""
+
+
+class Embedded(NamedTuple):
+    features: np.ndarray  # Of the good rows.
+    good: np.ndarray
 
 
 class Embedder:
-    def __init__(self, stored: StoredModel, precision: str = "float32") -> None:
-        self.stored = stored
-        self.architecture = build(Architecture, stored.architecture)
-        self.model = Backbone(self.architecture, dtype=devices.compute_dtype(precision))
-        self._compiled = jax.jit(self._embed_batches, out_shardings=devices.replicated())
+    def __init__(self, model: StoredModel | OnnxModel, precision: str = "float32") -> None:
+        self.model, self.precision = model, precision
+        if isinstance(model, StoredModel):
+            self.architecture = build(Architecture, model.architecture)
+            self.size, self.resize = self.architecture.stored_size, self.architecture.resize
+        elif precision == "float32":
+            self.size, self.resize = model.size, model.card["resize"]
+        else:
+            raise UserError(
+                f"{model.name} runs as it was saved. Leave out the precision {precision}."
+            )
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        return self.stored.fingerprint()
+        return self.model.fingerprint()
+
+    @functools.cached_property
+    def onnx(self) -> OnnxModel:
+        if isinstance(self.model, OnnxModel):
+            return self.model
+        proto = to_onnx(self.architecture, self.model.variables)
+        return OnnxModel.of(proto, "the model", size=self.size, resize=self.resize)
+
+    @functools.cached_property
+    def engine(self) -> OnnxEngine | JaxEngine:
+        if isinstance(self.model, OnnxModel):
+            return OnnxEngine(self.model)
+        if devices.on_cpu() and jax.device_count() == 1 and self.precision == "float32":
+            with contextlib.suppress(NotConvertible):  # A user's own trunk may have any operation.
+                return OnnxEngine(self.onnx)
+        return JaxEngine(self.architecture, self.model.variables, self.precision)
+
+    def pixels(self, image: Image.Image) -> np.ndarray:
+        return images.pixels(image, self.size, self.resize)
 
     def embed(self, pictures: Sequence[Picture]) -> np.ndarray:
         """Return float32 [pictures, width] for paths, PIL images or uint8 RGB arrays."""
         if isinstance(pictures, str | os.PathLike | Image.Image):
             raise UserError("Give a list of pictures, even for one: embed([picture]).")
-        size = self.architecture.stored_size
 
         def read(rows: np.ndarray) -> np.ndarray:
-            seen = (_as_image(pictures[row], f"pictures[{row}]") for row in rows)
-            return np.stack([images.pixels(image, size) for image in seen])
+            return np.stack([self.pixels(_as_image(pictures[r], f"pictures[{r}]")) for r in rows])
 
         return self.embed_rows(read, len(pictures))
 
-    def embed_dataset(self, dataset: Dataset) -> FeatureSet:
-        """Embed every split, holding only a few batches of pixels at a time."""
-        size = self.architecture.stored_size
-        features = self.embed_rows(lambda rows: dataset.pixels(rows, size), len(dataset))
-        splits = dataset.records.splits(dataset.checksums(), features)
-        return FeatureSet(splits, dataset.folder.root, self.fingerprint, dataset.folder.root)
+    def embed_files(self, read: Callable[[int], bytes], count: int, skip_bad: bool) -> Embedded:
+        """Embed the files that `read` gives for each row. With `skip_bad`, mark those that fail."""
+        good = np.ones(count, bool)
 
-    def embed_rows(self, read: Callable[[np.ndarray], np.ndarray], count: int) -> np.ndarray:
+        def pixels(row: int) -> np.ndarray:
+            try:
+                return self.pixels(images.decode(read(row), "A stored picture"))
+            except UserError as error:
+                if not skip_bad:
+                    raise BadImage(str(error)) from error
+                good[row] = False
+                return np.zeros((*self.size, 3), np.uint8)
+
+        features = self.embed_rows(lambda rows: np.stack(list(map(pixels, rows.tolist()))), count)
+        return Embedded(features if good.all() else features[good], good)
+
+    def embed_dataset(
+        self, dataset: Dataset, skip_bad_images: bool = False
+    ) -> tuple[FeatureSet, Dataset]:
+        """Embed every split, reading and decoding each image once. Also return what was taken."""
+        checksums = np.full(len(dataset), "", object)
+
+        def read(row: int) -> bytes:
+            data = dataset.file(row)
+            checksums[row] = hashlib.sha256(data).hexdigest()
+            return data
+
+        try:
+            features, good = self.embed_files(read, len(dataset), skip_bad_images)
+            if not good.any():
+                raise BadImage
+        except BadImage:
+            dataset.checked(skip_bad_images=False)  # It names every bad image, not only the first.
+            raise
+        if not good.all():
+            dataset = dataset.without(~good, "bad image(s)")
+        if jax.process_count() > 1:  # This host has read only its share.
+            checksums[good] = dataset.checksums()
+        splits, root = (
+            dataset.records.splits(checksums[good].tolist(), features),
+            dataset.folder.root,
+        )
+        return FeatureSet(splits, root, self.fingerprint, root), dataset
+
+    def embed_rows(self, read: Read, count: int) -> np.ndarray:
         """Embed rows 0 to `count`, which `read` turns into uint8 pixels at the stored size."""
         if not count:
             raise UserError("There is nothing to embed. Give at least one image.")
-        batch = self._batch_per_device(count) * jax.device_count()
-        grid = np.arange(BATCHES_PER_CALL * batch).reshape(BATCHES_PER_CALL, batch)
-        variables = self._variables
-
-        def decoded(start: int) -> Array:
-            rows = devices.host_share(start + grid)
-            pixels = np.zeros((*rows.shape, *self.architecture.stored_size, 3), np.uint8)
-            if (real := rows < count).any():
-                pixels[real] = read(rows[real])
-            return devices.shard(pixels)
-
-        def embedded(start: int) -> np.ndarray:
-            size = min(grid.size, count - start)
-            features = self._compiled(variables, decoded(start), np.int32(-(-size // batch)))
-            return np.asarray(features).reshape(grid.size, -1)[:size]
-
-        starts = range(0, count, grid.size)
-        # With two calls in flight, one decodes or fills idle cores while the other computes.
-        # Several devices must all meet the calls in one order, so they get one at a time.
-        pool = ThreadPoolExecutor(2 if jax.device_count() == 1 else 1)
+        plan = self.engine.plan(read, count)
+        pool = ThreadPoolExecutor(plan.threads)
         try:
             with progress_bar("embedding", count, "image") as bar:
                 parts = []
-                for part in pool.map(embedded, starts):
+                for part in pool.map(plan.embed, range(0, count, plan.rows_per_part)):
                     parts.append(part)
                     bar.update(len(part))
         finally:
             pool.shutdown(cancel_futures=True)
         return np.concatenate(parts)
 
-    def _batch_per_device(self, count: int) -> int:
-        if count <= BATCHES_PER_CALL:  # A query should not pay for a full batch.
-            return 1
-        cached = int(np.clip(2**18 // np.prod(self.architecture.size), 4, 32))
-        return cached if devices.on_cpu() else 256  # On a CPU, a layer's maps should fit the cache.
-
-    def apply(self, variables: Any, pixels: Array) -> Array:
-        # By default, accelerators round float32 products to fewer bits.
-        precision = "highest" if self.model.dtype == np.float32 else "default"
-        with jax.default_matmul_precision(precision):
-            return jnp.asarray(self.model.apply(variables, pixels, method="embed"))
-
-    @functools.cached_property
-    def _variables(self) -> Any:
-        return devices.replicate(self.stored.variables)
-
-    def _embed_batches(self, variables: Any, pixels: Array, batches: Array) -> Array:
-        # Only the kernels' transforms survive from this call, and so they stay out of the loop.
-        _, prepared = self.model.apply(variables, pixels[0], method="embed", mutable=PREPARED)
-        variables, embed = {**variables, **prepared}, jax.jit(self.apply)
-        features = jnp.zeros((len(pixels), *embed.eval_shape(variables, pixels[0]).shape))
-        return lax.fori_loop(
-            0, batches, lambda i, done: done.at[i].set(embed(variables, pixels[i])), features
-        )
+    def in_int8(self, read: Callable[[int], bytes], count: int) -> OnnxModel:
+        """Return the model in int8, calibrated on an even sample of the files that `read` gives."""
+        sample = []
+        for row in np.linspace(0, count - 1, min(count, int8.CROPS)).astype(int).tolist():
+            with contextlib.suppress(UserError):  # Embedding will name a bad image.
+                sample.append(self.pixels(images.decode(read(row), "")))
+        return int8.quantised(self.onnx, np.array(sample), self.fingerprint)
 
 
 def _as_image(picture: Picture, name: str) -> Image.Image:

@@ -1,10 +1,11 @@
 """A finished run, loaded for use."""
 
+import base64
 import dataclasses
 import functools
 import io
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +15,9 @@ from reid_jax.errors import UserError
 from reid_jax.features import UNKNOWN, Crops, FeatureSet
 from reid_jax.matching.methods import GRUS, Method
 from reid_jax.matching.signatures import among, other_people, signatures
-from reid_jax.models.pretrained import import_torchreid, is_weight_file
+from reid_jax.models import published
+from reid_jax.models.pretrained import import_checkpoint, is_weight_file
+from reid_jax.onnx.model import OnnxModel
 from reid_jax.retrieval.embedder import Embedder, Picture
 from reid_jax.retrieval.gallery import FALSE_MATCH_RATE, Gallery
 from reid_jax.retrieval.gru import Gru
@@ -25,21 +28,36 @@ from reid_jax.workdir.manifests import Manifest
 from reid_jax.workdir.model_files import CARD, StoredModel
 
 FEATURE_FILE = "features.npz"
-SIGNATURES = "trained_on.npy"  # In an export.
+SIGNATURES, ONNX, INT8 = "trained_on.npy", "model.onnx", "int8.onnx"  # In a model's folder.
 
 
 class Run:
-    def __init__(self, stages: dict[str, files.Path], name: str = "The run") -> None:
-        self.stages, self.name = stages, name
+    def __init__(
+        self, stages: dict[str, files.Path], name: str = "The run", int8: OnnxModel | None = None
+    ) -> None:
+        """With `int8`, that embeds in the backbone's place."""
+        self.stages, self.name, self.int8 = stages, name, int8
 
     @classmethod
-    def load(cls, source: files.PathLike) -> Self:
-        """Load a workdir, a manifest, an exported model, or a torchreid checkpoint."""
-        path = files.absolute(source)
-        if is_weight_file(path.name) or (path / CARD).exists():
-            grus = {name: path / name for name in GRUS if (path / name / CARD).exists()}
-            return cls({"backbone": path, **grus}, str(source))
-        return cls(Manifest.load(source).stages, str(source))
+    def load(cls, source: files.PathLike | None = None) -> Self:
+        """Load a run, an export, a checkpoint, an ONNX file, or a published model by its name."""
+        name = published.DEFAULT if source is None else os.fspath(source)
+        path = files.absolute(name)
+        if name in published.PUBLISHED and not (source and path.exists()):
+            return cls({"backbone": files.absolute(published.fetch(name))}, name)
+        if not path.exists():
+            raise UserError(
+                f"{name} does not exist, and holds no finished run. Give a run, a model's file, "
+                f"or the name of a published model: {', '.join(published.PUBLISHED)}."
+            )
+        if is_weight_file(path.name) or path.suffix == ".onnx":
+            return cls({"backbone": path}, name)
+        if (path / CARD).exists() or (path / ONNX).exists():
+            grus = {role: path / role for role in GRUS if (path / role / CARD).exists()}
+            int8 = OnnxModel.load(path / INT8) if (path / INT8).exists() else None
+            backbone = path if (path / CARD).exists() else path / ONNX
+            return cls({"backbone": backbone, **grus}, name, int8)
+        return cls(Manifest.load(name).stages, name)
 
     def stage(self, role: str) -> files.Path:
         if role not in self.stages:
@@ -47,16 +65,63 @@ class Run:
         return self.stages[role]
 
     @functools.cached_property
-    def backbone(self) -> StoredModel:
+    def model(self) -> StoredModel | OnnxModel:
+        """The backbone, as it was saved."""
         path = self.stage("backbone")
+        if path.suffix == ".onnx":
+            return OnnxModel.load(path)
         if is_weight_file(path.name):
-            architecture, variables = import_torchreid(str(path))
+            architecture, variables = import_checkpoint(str(path))
             return StoredModel("backbone", keyed(architecture), variables)
         return StoredModel.load(path)
 
+    @property
+    def backbone(self) -> StoredModel:
+        """The backbone as Flax variables, which training needs."""
+        if isinstance(self.model, OnnxModel):
+            raise UserError(
+                f"{self.name} is an ONNX graph, which can only embed. Give the run or the "
+                "checkpoint that it was made from."
+            )
+        return self.model
+
+    @functools.cached_property
+    def exact(self) -> Embedder:
+        """Embeds in float32, whatever `embedder` does."""
+        return Embedder(self.model)
+
     @functools.cached_property
     def embedder(self) -> Embedder:
-        return Embedder(self.backbone)
+        return Embedder(self.int8) if self.int8 else self.exact
+
+    def embedder_for(self, split: str) -> Embedder:
+        """Only in float32 can the crops that the backbone trained on be recognised."""
+        knows_its_crops = split == "train" and self.training_signatures is not None
+        return self.exact if knows_its_crops else self.embedder
+
+    def with_int8(self, int8: OnnxModel | None) -> "Run":
+        """Return the same model, embedding with an int8 copy of itself, or with none."""
+        if int8 is self.int8:
+            return self
+        run = Run(self.stages, self.name, int8)
+        run.model, run.exact = self.model, self.exact
+        return run
+
+    def calibrated(self, read: Callable[[int], bytes], count: int) -> "Run":
+        """Return the model in int8, for crops like the `count` files that `read` gives."""
+        return self.with_int8(self.exact.in_int8(read, count))
+
+    def as_used_for(self, features: files.PathLike) -> "Run":
+        """Return the model in int8 if `embed` made that feature file so, and otherwise as it is."""
+        return self.with_int8_at(int8_beside(features))
+
+    def with_int8_at(self, path: files.Path) -> "Run":
+        """Return the model with that file as its int8 copy, if it is there and is one."""
+        if "backbone" in self.stages and path.exists():
+            int8 = OnnxModel.load(path)
+            if int8.card.get("made_from") == self.exact.fingerprint:
+                return self.with_int8(int8)
+        return self
 
     def gru(self, name: str) -> Gru:
         return Gru(StoredModel.load(self.stage(name)))
@@ -129,11 +194,21 @@ class Run:
         if self.training_signatures is not None:
             with files.replacing(folder / SIGNATURES) as file:
                 np.save(file, self.training_signatures)
-        self.backbone.save(folder)
+        if self.int8:
+            files.write(folder / INT8, self.int8.graph)
+        if isinstance(self.model, OnnxModel):
+            files.write(folder / ONNX, self.model.graph)
+        else:
+            self.model.save(folder)
 
     def check_made(self, features: FeatureSet) -> None:
         """Refuse another model's features, since distances between models mean nothing."""
         if "backbone" in self.stages and features.model != self.embedder.fingerprint:
+            if int8_beside(features.name).exists() and not self.int8:
+                raise UserError(
+                    f"{features.name} was made in int8, and queries must be too. From Python, "
+                    "search with `run.as_used_for(FEATURES)`, of the model that made it."
+                )
             raise UserError(
                 f"{features.name} was not made by the model of {self.name}. "
                 f"Make it again: reid-jax embed ROOT --model {self.name} --out FEATURES"
@@ -144,6 +219,9 @@ class Run:
         """Those of the pictures that the backbone trained on, where the run or export has them."""
         if "backbone" in self.stages and (path := self.stages["backbone"] / SIGNATURES).exists():
             return np.load(io.BytesIO(files.read(path)))
+        if "backbone" in self.stages and isinstance(self.model, OnnxModel):
+            known = self.model.card.get("trained_on")
+            return known and np.load(io.BytesIO(base64.b64decode(known)))
         if "backbone" in self.stages and is_weight_file(self.stages["backbone"].name):
             return None  # A run that only scored a checkpoint has features, but trained on none.
         home = self._home_features()
@@ -162,4 +240,9 @@ class Run:
     def _home_features(self) -> FeatureSet | None:
         """Return the features of the data that the backbone trained on, if they are at hand."""
         path = self.stages.get("home_features") or self.stages.get("features")
-        return self.features(path) if path and path.exists() else None
+        return self.with_int8(None).features(path) if path and path.exists() else None
+
+
+def int8_beside(features: files.PathLike) -> files.Path:
+    """Return where the int8 model that made a feature file is kept."""
+    return files.absolute(f"{features}.{INT8}")

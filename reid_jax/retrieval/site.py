@@ -31,11 +31,11 @@ def open_site(
         if root:
             raise UserError(f"{gallery} holds its own pictures. Leave --root out.")
         stored = StoredGallery(gallery)
-        run = Run.load(model) if model else stored.model
+        run = stored.in_its_precision(Run.load(model)) if model else stored.model
         return Site(run, stored.open(run, false_match_rate), None, stored.log)
-    if not model:
-        raise UserError("Give --model, or as --gallery a folder that `reid-jax gallery add` made.")
-    run = Run.load(model)
+    if not (model or gallery):
+        raise UserError("Give --gallery, or as --model a run, whose own gallery is then searched.")
+    run = Run.load(model).as_used_for(gallery) if gallery else Run.load(model)
     features = run.features(gallery)
     return Site(
         run,

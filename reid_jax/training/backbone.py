@@ -1,12 +1,10 @@
 """Training a backbone: classify the training people, with or without a triplet loss."""
 
-import dataclasses
 import math
 from dataclasses import dataclass, field
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
@@ -18,10 +16,11 @@ from reid_jax.data.feeds import Source
 from reid_jax.errors import UserError, check_choice, check_range
 from reid_jax.labels import codes
 from reid_jax.models.backbone import Architecture, Backbone
-from reid_jax.models.pretrained import import_trunk
 from reid_jax.settings import part
 from reid_jax.training.optimiser import Optimisation
+from reid_jax.training.starting_weights import StartingWeights
 from reid_jax.training.trainer import Metrics, Variables
+from reid_jax.workdir.keys import keyed
 from reid_jax.workdir.model_files import StoredModel
 
 TRIPLET_MARGINS = {"soft": None, "hinge": 0.3}
@@ -29,7 +28,7 @@ TRIPLET_MARGINS = {"soft": None, "hinge": 0.3}
 
 @dataclass(frozen=True)
 class BackboneSettings(Optimisation, Architecture):
-    weights: str = ""  # A Hugging Face name or a file. Empty trains from scratch.
+    weights: str = ""  # A re-ID model, or ImageNet weights. Empty trains from scratch.
     # Without a triplet loss, a batch is as many images drawn at random.
     people_per_batch: int = 16
     images_per_person: int = 4
@@ -66,11 +65,10 @@ class BackboneTask:
         )
 
     def initial_variables(self, key: Array) -> Variables:
-        images = jnp.zeros((1, *self.settings.size, 3))
-        variables = jax.jit(self.model.init, static_argnames="train")(key, images, train=False)
+        shapes = self.model.shapes()
         if self.settings.weights:
-            return import_trunk(variables, self.settings.weights, self.model.architecture)
-        return variables
+            shapes = StartingWeights(self.settings.weights).applied(shapes, self.model.architecture)
+        return self.model.filled(shapes, key)
 
     def sample(self, step: int) -> samplers.Batch:
         return self._sampler(step)
@@ -98,5 +96,5 @@ class BackboneTask:
         params = {
             name: value for name, value in variables["params"].items() if name != "classifier"
         }
-        architecture = dataclasses.asdict(self.model.architecture)
+        architecture = keyed(self.model.architecture)
         return StoredModel("backbone", architecture, {**variables, "params": params})

@@ -1,6 +1,7 @@
 """What a folder, a CSV or a feature file brings to a stored gallery."""
 
 import dataclasses
+from collections.abc import Callable
 
 import numpy as np
 
@@ -36,18 +37,17 @@ class Source:
             splits["train"] = self._keeping(train, labelled, "training crops with no person")
         self.splits = splits
 
-    def decodable(self, crops: Crops) -> np.ndarray:
-        """Refuse any of these crops that cannot be decoded, or on request mark the others."""
-        if self._dataset is None or crops.path is None or not len(crops):
-            return np.ones(len(crops), bool)
-        dataset = self._dataset[np.isin(self._dataset.records.path, crops.path)]
-        if not self.skip_bad_images:
-            dataset.checked(skip_bad_images=False)
-            return np.ones(len(crops), bool)
-        bad = dataset.records.path[np.array(dataset.faults()) != ""]
-        good = ~np.isin(crops.path, bad)
-        self._keeping(crops, good, "bad images")
-        return good
+    def without_bad(self, crops: Crops, good: np.ndarray) -> Crops:
+        """Refuse the crops that could not be decoded, or on request leave them out."""
+        if not (good.all() or self.skip_bad_images):
+            assert self._dataset
+            self._dataset.checked(skip_bad_images=False)  # It names every one, with its cause.
+        return self._keeping(crops, good, "bad images")
+
+    def sample(self) -> tuple[Callable[[int], bytes], int]:
+        """Return a way to read its images by row, and their count."""
+        assert self._dataset
+        return self._dataset.file, len(self._dataset)
 
     def pictures(self, crops: Crops) -> list[bytes | None]:
         if self._pictures is None:

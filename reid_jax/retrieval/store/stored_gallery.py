@@ -11,8 +11,7 @@ import filelock
 import numpy as np
 
 from reid_jax import files, times
-from reid_jax.data import images
-from reid_jax.errors import UserError, listed
+from reid_jax.errors import UserError, check_choice, listed
 from reid_jax.features import Crops, FeatureSet
 from reid_jax.labels import label
 from reid_jax.matching.distances import blocks
@@ -26,9 +25,11 @@ from reid_jax.retrieval.store.catalogue import Catalogue, Entry
 from reid_jax.retrieval.store.sources import Source
 
 if TYPE_CHECKING:
+    from reid_jax.retrieval.embedder import Embedded, Embedder
     from reid_jax.retrieval.run import Run
 
 LOG = "console.sqlite"
+PRECISIONS = ("float32", "int8")
 CROPS_PER_COMMIT = 4096  # What an interrupted `add` has to do again.
 
 
@@ -59,12 +60,13 @@ class StoredGallery:
         model: "Run | files.PathLike | None" = None,
         as_gallery: bool = False,
         skip_bad_images: bool = False,
+        precision: str | None = None,
     ) -> Sequence[Added]:
         """Add folders, CSV files or feature files. Crops that are already there are passed over."""
         read = [Source(source, as_gallery, skip_bad_images) for source in sources]
-        run = None if model is None else _run(model)
         if not self.catalogue.exists():
-            self._check_new(read, run)
+            self._check_new()
+        run = self._model_to_add(read, model, precision)
         self.folder.mkdir(0o700, parents=True, exist_ok=True)
         with self._lock():
             if not self.catalogue.exists():
@@ -115,10 +117,11 @@ class StoredGallery:
             )
         return len(chosen)
 
-    def embed(self, model: "Run | files.PathLike") -> int:
-        """Embed every crop again with another model, and return how many there are."""
-        run = _run(model)
+    def embed(self, model: "Run | files.PathLike | None" = None, precision: str = "float32") -> int:
+        """Embed every crop again with another model or precision, and return how many there are."""
+        check_choice("precision", precision, PRECISIONS)
         self.catalogue.check_exists()
+        run = (self.model if model is None else _run(model)).with_int8(None)
         with self._lock():
             entries = self.catalogue.entries()
             without = self.catalogue.entries("checksum NOT IN (SELECT checksum FROM pictures)")
@@ -127,10 +130,13 @@ class StoredGallery:
                     f"{self.folder} has no pictures for the crops of {listed(sorted(bare))}. "
                     "Remove them with --source, and add their images."
                 )
-            vectors = _embedded(
-                run, lambda row: self.catalogue.picture(entries[row].checksum), len(entries)
-            )
+            if precision == "int8":
+                run = run.calibrated(self._pictures(entries), len(entries))
             unseen = np.array([entry.split == "train" for entry in entries], bool)
+            vectors = _embedded(run.embedder, self._pictures(entries), len(entries)).features
+            if unseen.any() and (exact := run.embedder_for("train")) is not run.embedder:
+                own = list(itertools.compress(entries, unseen))
+                vectors[unseen] = _embedded(exact, self._pictures(own), len(own)).features
             if unseen.any():
                 cameras, people = np.array([(e.camera, e.person) for e in entries])[unseen].T
                 train = Crops(vectors[unseen], cameras, people)
@@ -151,10 +157,18 @@ class StoredGallery:
         if not len(current.searched["id"]):
             raise UserError(f"{self.folder} has no crops to search. Add some.")
         if model and "backbone" in model.stages and model.embedder.fingerprint != current.model:
+            if self.in_its_precision(model) is not model:
+                raise UserError(f"{self.folder} is in int8. Search with its own `.model`.")
             raise self._another_model(f"The model {model.name}")
         learned = model.learned() if model else {}
         options = {"false_match_rate": false_match_rate, "pictures": self.catalogue}
         return current.gallery(learned=learned, **options)
+
+    def in_its_precision(self, model: "Run") -> "Run":
+        """Return the model in int8 if that is how it made this gallery's vectors."""
+        from reid_jax.retrieval.run import INT8
+
+        return model.with_int8_at(files.absolute(self._model_folder / INT8))
 
     def log(self, path: str | None = None) -> Log:
         """Open the console's log. One that lies elsewhere is noted, so that `remove` finds it."""
@@ -224,13 +238,42 @@ class StoredGallery:
                 faults.append(f"{log} ({error.__cause__ or error})")
         return faults
 
-    def _check_new(self, sources: Collection[Source], run: "Run | None") -> None:
+    def _pictures(self, entries: Sequence[Entry]) -> Callable[[int], bytes]:
+        return lambda row: self.catalogue.picture(entries[row].checksum) or b""
+
+    def _model_to_add(
+        self, sources: Sequence[Source], model: "Run | files.PathLike | None", precision: str | None
+    ) -> "Run | None":
+        """Return what embeds the images. Feature files alone may have no model."""
+        check_choice("precision", precision or "float32", PRECISIONS)
+        images = [source for source in sources if not source.features]
+        exists = self.catalogue.exists()
+        is_begun = exists and bool(self.catalogue.query("SELECT 1 FROM crops LIMIT 1"))
+        run = None
+        if model is None and exists and self._model_folder.exists():
+            # Feature files need it only to tell which training people it saw.
+            if images or precision or any("train" in source.splits for source in sources):
+                run = self._own_model()
+        elif is_begun and (model is not None or images):
+            run = self._own_model() if model is None else self.in_its_precision(_run(model))
+        elif model is not None or images:
+            run = _run(model)
+            for source in sources:
+                run = run.as_used_for(source.name) if source.features else run
+        if run and images and precision == "int8" and not (is_begun or run.int8):
+            run = run.calibrated(*images[0].sample())
+        if precision and precision != ("int8" if run and run.int8 else "float32"):
+            raise UserError(
+                f"The vectors for {self.folder} are not in {precision}. Leave --precision out, "
+                f"and then run: reid-jax gallery embed {self.folder} --precision {precision}"
+            )
+        return run
+
+    def _check_new(self) -> None:
         # Another `add` may have been killed while making the catalogue, or have just made it.
         others = {*self.folder.glob("[!.]*")} - {*self.folder.glob("gallery.partial*")}
         if self.folder.is_file() or (others and not self.catalogue.exists()):
             raise UserError(f"{self.folder} is neither a gallery nor empty. Choose another folder.")
-        if not run and not all(source.features for source in sources):
-            raise UserError("A new gallery needs a model to embed its images. Give --model.")
 
     def _check_made(self, fingerprint: str, what: str, width: int = 0) -> None:
         model, own_width = map(self.catalogue.fact, ("model", "width"))
@@ -263,26 +306,30 @@ class StoredGallery:
             is_known = self.catalogue.known(ids.tolist(), split)
             self.catalogue.note_source(ids[is_known].tolist(), source.name)
             new, known = np.flatnonzero(~is_known), known + int(is_known.sum())
-            new = new[source.decodable(crops[new])]
-            counts[split] = len(new)
             # Whether the model saw a training person depends on all of their crops.
             for block in blocks(len(new), 1, len(new) if split == "train" else CROPS_PER_COMMIT):
-                self._insert(source, split, crops[new[block]], ids[new[block]], run)
+                rows = new[block]
+                counts[split] += self._insert(source, split, crops[rows], ids[rows], run)
         return Added(source.name, counts["gallery"], counts["train"], known, tuple(source.notes))
 
     def _insert(
         self, source: Source, split: str, crops: Crops, ids: np.ndarray, run: "Run | None"
-    ) -> None:
-        pictures, nobody = source.pictures(crops), np.zeros(len(crops), bool)
+    ) -> int:
+        """Return how many crops were taken."""
+        pictures = source.pictures(crops)
         if source.features:
             model = source.features.model
         else:
-            run = run or self._own_model()
-            crops = crops.with_features(_embedded(run, pictures.__getitem__, len(crops)))
-            model = run.embedder.fingerprint
-        held_out = unseen = nobody if crops.held_out is None else crops.held_out
-        if split == "train" and (run or self._model_folder.exists()):
-            unseen = (run or self._own_model()).unseen(FeatureSet({"train": crops}))
+            assert run
+            embedder, model = run.embedder_for(split), run.embedder.fingerprint
+            features, good = _embedded(embedder, lambda row: pictures[row] or b"", len(crops), True)
+            crops = source.without_bad(crops, good).with_features(features)
+            ids, pictures = ids[good], list(itertools.compress(pictures, good))
+            if not len(crops):
+                return 0
+        held_out = unseen = np.zeros(len(crops), bool) if crops.held_out is None else crops.held_out
+        if split == "train" and run:
+            unseen = run.unseen(FeatureSet({"train": crops}))
         columns: dict[str, Any] = {
             "source": source.name,
             "split": split,
@@ -292,25 +339,22 @@ class StoredGallery:
         columns |= {"id": ids, "held_out": held_out, "unseen": unseen}
         cells = (np.broadcast_to(columns.get(n, ""), len(ids)).tolist() for n in Entry._fields)
         self.catalogue.insert(list(map(Entry, *cells)), crops.features, pictures, model)
+        return len(ids)
 
 
-def _run(model: "Run | files.PathLike") -> "Run":
+def _run(model: "Run | files.PathLike | None") -> "Run":
     from reid_jax.retrieval.run import Run  # Listing and removing need no JAX.
 
     return model if isinstance(model, Run) else Run.load(model)
 
 
-def _embedded(run: "Run", picture: Callable[[int], bytes | None], count: int) -> np.ndarray:
+def _embedded(
+    embedder: "Embedder", picture: Callable[[int], bytes], count: int, skip_bad: bool = False
+) -> "Embedded":
     from reid_jax import devices
 
     devices.cache_compiled_code()
-    size = run.embedder.architecture.stored_size
-
-    def read(rows: np.ndarray) -> np.ndarray:
-        decoded = (images.decode(picture(row) or b"", "A stored picture") for row in rows)
-        return np.stack([images.pixels(image, size) for image in decoded])
-
-    return run.embedder.embed_rows(read, count)
+    return embedder.embed_files(picture, count, skip_bad)
 
 
 def _several(values: Any) -> Collection[Any]:
