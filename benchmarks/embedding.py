@@ -2,7 +2,7 @@
 
     python benchmarks/embedding.py FOLDER_OF_JPEGS
 
-It needs torchreid, torchvision and openvino. The models are torchreid's, with random weights.
+It needs torchreid, torchvision and openvino. The models are torchreid's; OSNet's weights are random.
 Each contender has a process of its own, and they take turns for several rounds, of which the best
 counts. All decode and resize with Pillow. The peers try several batch sizes and ways to share the
 cores, and run with their best.
@@ -17,6 +17,7 @@ import sys
 import tempfile
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -72,17 +73,16 @@ def torchreid(folder, name, paths, precision):
         )
 
 
-def pytorch(folder, name, paths, precision):
+def pytorch(folder, name, paths, precision, tuned=False):
     import torch
 
     dtype = getattr(torch, precision)
-    model = torch.jit.load(folder / "traced.pt").to(dtype, memory_format=torch.channels_last)
-    frozen = torch.jit.freeze(model)  # It folds batch normalisation into the convolutions.
-    for network, (batch, threads) in itertools.product(
-        (model, frozen), ((8, 1), (4, CORES), (16, CORES))
-    ):
+    network = torch.jit.load(folder / "traced.pt").to(dtype, memory_format=torch.channels_last)
+    # Freezing folds batch normalisation into the convolutions.
+    network = torch.jit.freeze(network) if tuned else network
+    for batch, threads in ((8, 1), (4, CORES), (16, CORES)) if tuned else ((4, 1), (8, 1), (32, 1)):
 
-        def features(images, network=network, threads=threads):
+        def features(images, threads=threads):
             torch.set_num_threads(CORES // threads)
             with torch.inference_mode():
                 return network(torch.from_numpy(images).to(dtype)).float().numpy()
@@ -126,6 +126,7 @@ CONTENDERS = {
     "torchreid": (torchreid, "float32"),
     "PyTorch, channels-last": (pytorch, "float32"),
     "PyTorch, channels-last, bfloat16": (pytorch, "bfloat16"),
+    "The same, frozen, a call for each core": (partial(pytorch, tuned=True), "bfloat16"),
     "ONNX Runtime": (onnx_runtime, "float32"),
     "OpenVINO": (openvino, "float32"),
     "OpenVINO, bfloat16": (openvino, "bfloat16"),
@@ -134,12 +135,18 @@ CONTENDERS = {
 
 def save_model(folder, name):
     import torch
+    from huggingface_hub import hf_hub_download
+    from safetensors.torch import load_file
     from torchreid.models import build_model
 
     model, images = build_model(name, 751, pretrained=False), torch.randn(8, 3, 256, 128)
-    for _ in range(30):  # So that batch normalisation has statistics that suit the weights.
-        with torch.no_grad():
-            model(images[:2])
+    if name == "resnet50":  # With random weights, int8 would be refused as too coarse.
+        trunk = load_file(hf_hub_download("timm/resnet50.tv_in1k", "model.safetensors"))
+        model.load_state_dict(trunk, strict=False)
+    else:
+        with torch.no_grad():  # So that batch normalisation has statistics that suit the weights.
+            for _ in range(30):
+                model(images[:2])
     torch.save(model.eval().state_dict(), folder / "model.pth")
     torch.jit.trace(model, images).save(folder / "traced.pt")
     options = {"input_names": ["x"], "dynamic_axes": {"x": {0: "batch"}}, "dynamo": False}

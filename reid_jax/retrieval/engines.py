@@ -40,9 +40,10 @@ class OnnxEngine:
         length = batch * int(np.clip(count // (4 * threads * batch), 1, 32 // batch or 1))
 
         def embed(start: int) -> np.ndarray:
-            pixels = read(np.arange(start, min(start + length, count)))
-            batches = np.split(pixels, range(batch, len(pixels), batch))
-            return np.concatenate(list(map(self.model, batches)))
+            # Decoding batch by batch, threads seldom want Python at the same moment.
+            rows = np.arange(start, min(start + length, count))
+            batches = np.split(rows, range(batch, len(rows), batch))
+            return np.concatenate([self.model(read(each)) for each in batches])
 
         return Plan(embed, length, threads)
 
