@@ -1,6 +1,8 @@
 """What each part of the adaptive methods gives, and how they stand beside re-ranking.
 
-python benchmarks/adaptive_ablation.py FEATURES.npz ...
+    python benchmarks/adaptive_ablation.py FEATURES.npz ...
+
+No method is given the training people, but in the rows that say so.
 """
 
 import argparse
@@ -11,12 +13,13 @@ import operator
 import numpy as np
 from timing import print_row
 
-from reid_jax import FeatureSet
+from reid_jax import Crops, FeatureSet
 from reid_jax.evaluation import intervals, results
 from reid_jax.evaluation.contenders import Contender
 from reid_jax.evaluation.coverage import CameraCoverage
 from reid_jax.evaluation.protocols import Rules, cmc, fsp
 from reid_jax.evaluation.scoring import by_ranker, sum_metrics
+from reid_jax.features import UNKNOWN
 from reid_jax.labels import codes
 from reid_jax.matching.links import link
 from reid_jax.matching.methods import METHODS
@@ -24,7 +27,12 @@ from reid_jax.matching.rank import Ranker, refiner
 from reid_jax.report.protocol_sections import with_interval
 
 NEAR_SECONDS = 5
-PARTS = {"": {}, ", whitening alone": {"rounds": 0}, ", averaging alone": {"whiten": False}}
+PARTS = {
+    "": {},
+    ", without centring": {"centre": False},
+    ", without whitening": {"whiten": False},
+    ", without averaging": {"rounds": 0},
+}
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
 parser.add_argument("files", nargs="+")
@@ -87,11 +95,12 @@ def fsp_with_true_links(features, trials):
 
 
 for path in args.files:
-    features = FeatureSet.load(path)
+    labelled = FeatureSet.load(path)
+    features = FeatureSet({split: labelled[split] for split in ("query", "gallery")})
     both = [trials_of(features, protocol) for protocol in (cmc, fsp)]
     methods = {name: METHODS[name] for name in ("mean", "unit_mean")} | {
         name + part: variant(name, **without)
-        for name in ("adaptive_local", "adaptive", "adaptive_time")
+        for name in ("adaptive", "adaptive_time")
         for part, without in PARTS.items()
     }
     sums = results.evaluate(features, both, methods)
@@ -101,6 +110,16 @@ for path in args.files:
     for name in methods:
         alone = sums["cmc"].get(name) or sums["cmc"]["single"]
         print_row(name, cell(alone)[0], *cell(sums["fsp"][name], baseline))
+    for name in ("adaptive_local", "adaptive_time"):
+        own = results.evaluate(labelled, both, {name: METHODS[name]})
+        figures = cell(own["cmc"][name])[0], *cell(own["fsp"][name], baseline)
+        print_row(f"{name}, with the training people", *figures)
+    query = features["query"]
+    unknown = Crops(query.features, np.full(len(query), UNKNOWN))
+    for name in ("adaptive", "adaptive_time"):
+        compare = by_ranker(Ranker(METHODS[name], features["gallery"]), unknown)
+        alone, fused = (sum_metrics(trials, compare) for trials in both)
+        print_row(f"{name}, a query of no camera or time", cell(alone)[0], *cell(fused, baseline))
     reranked = Contender(features.normalized(), METHODS["single"], rerank=True).compare()
     print_row(
         "k-reciprocal re-ranking, at unit length", cell(sum_metrics(both[0], reranked))[0], "", ""

@@ -111,7 +111,7 @@ for path in args.files:
     print(f"\n{path}\n")
     print_row("people × crops, cameras", *COLUMNS)
     features = FeatureSet.load(path)
-    data = *pools(path), features.training(held_out=False), features.training(held_out=True)
+    data = *pools(path), features.training(held_out=True)
     for shape in (Shape(people, *kind) for people in args.sizes for kind in KINDS):
         rates = measure(shape, *data)
         cells = (

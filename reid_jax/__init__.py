@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from reid_jax.errors import UserError
     from reid_jax.evaluation.score import score
     from reid_jax.features import Crops, FeatureSet
+    from reid_jax.matching.people import find_people
     from reid_jax.retrieval.gallery import Gallery
     from reid_jax.retrieval.run import Run
     from reid_jax.retrieval.search import Search
@@ -22,6 +23,7 @@ __all__ = [
     "Search",
     "StoredGallery",
     "UserError",
+    "find_people",
     "from_bgr",
     "score",
 ]
@@ -34,6 +36,7 @@ _MODULES = {
     "Search": "retrieval.search",
     "StoredGallery": "retrieval.store",
     "UserError": "errors",
+    "find_people": "matching.people",
     "from_bgr": "data.images",
     "score": "evaluation.score",
 }

@@ -139,3 +139,26 @@ def links(vectors, camera, chance):
             trust = np.clip((margin[i, j] - needed) / 0.4, 0, 1)
             weights[i, j] = trust * min(1, np.sqrt(belief(i, j) * belief(j, i)))
     return weights
+
+
+def average_linkage(weights, threshold):
+    """Merge the two clusters of the highest mean weight, one pair at a time."""
+    weights, clusters = weights + weights.T, [[node] for node in range(len(weights))]
+    while len(clusters) > 1:
+        mean, a, b = max(
+            (np.mean([weights[i, j] for i in clusters[a] for j in clusters[b]]), a, b)
+            for a, b in combinations(range(len(clusters)), 2)
+        )
+        if mean <= threshold:
+            break
+        clusters[a] += clusters.pop(b)
+    return {frozenset(cluster) for cluster in clusters}
+
+
+def bcubed(group, person):
+    precisions, recalls = [], []
+    for own in zip(group, person):
+        both = sum(other == own for other in zip(group, person))
+        precisions.append(both / list(group).count(own[0]))
+        recalls.append(both / list(person).count(own[1]))
+    return np.mean(precisions), np.mean(recalls)

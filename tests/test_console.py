@@ -110,7 +110,7 @@ def test_a_study_alternates_blindly_and_reports_by_step(client_of, monkeypatch):
         assert state["method"] is None and state["hits"][0]["person"] is None
         now[0] += seconds
         act(client, state, "confirm", row=state["hits"][rank - 1]["row"], rank=rank)
-    assert [row["method"] for row in client.service.log.studied()] == ["adaptive", "single"]
+    assert [row["method"] for row in client.service.log.studied()] == ["adaptive_time", "single"]
     _, ratio, lengths = study_sections(client.service.log)
     assert ratio.lines[""].y == [0.25]
     assert [line.y for line in lengths.lines.values()] == [[1], [5]]

@@ -256,7 +256,7 @@ def test_a_querys_camera_and_time_act_as_those_of_its_crops(features):
     told = Search(gallery, query.features, "adaptive_time", **known)
     assert told.rank() == Search(gallery, query, "adaptive_time").rank() and not told.notes()
     assert told.rank() != Search(gallery, query.features, "adaptive_time").rank()
-    assert "no use" in Search(gallery, query.features, **known).notes()[0]
+    assert "no use" in Search(gallery, query.features, "adaptive", **known).notes()[0]
     assert "its camera" in Search(gallery, query.features, "adaptive_time", query_time=5).notes()[0]
 
 

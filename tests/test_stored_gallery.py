@@ -107,7 +107,9 @@ def test_it_ranks_and_calibrates_as_the_feature_file_does(run, people, tmp_path)
         assert "queries" in added.notes[-1]
         stored = model.gallery(tmp_path / name)
         assert set(stored.held_out.person) == set(of_file.held_out.person)
-        own, expected = (Search(each, features["query"][:2]).rank() for each in (stored, of_file))
+        # A CSV holds nobody out, so it has more training people to give travel times.
+        query, method = features["query"][:2], "adaptive" if name == "images" else ""
+        own, expected = (Search(each, query, method).rank() for each in (stored, of_file))
         assert [(hit.id, hit.match) for hit in own] == [(hit.id, hit.match) for hit in expected]
 
 
@@ -126,7 +128,7 @@ def test_a_search_rebuilds_nothing_and_a_small_addition_only_links_in(tmp_path, 
     site.add(feature_file(tmp_path / "old.npz", arrays, ~new))
     features = FeatureSet.from_arrays(arrays)
     fresh = Gallery(features["gallery"], held_out=features.training(held_out=True))
-    fresh.prepare("adaptive")
+    fresh.prepare("adaptive_time")
     monkeypatch.setattr(Refiner, "refine", None)
     site.add(feature_file(tmp_path / "all.npz", arrays))
     monkeypatch.setattr("reid_jax.retrieval.thresholds.nearest_crops", None)

@@ -1,11 +1,11 @@
-"""Keep a gallery in a folder: add crops, list them, erase them, or embed them again."""
+"""Keep a gallery in a folder: add crops, list them, find people, erase or embed again."""
 
 import argparse
 import json
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from reid_jax.commands import options
+from reid_jax.commands import options, people
 
 if TYPE_CHECKING:
     from reid_jax.retrieval.store import StoredGallery
@@ -46,6 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     embed = action(_embed)
     options.add_model(embed, "the gallery's own")
     embed.add_argument("--precision", choices=PRECISIONS, default="float32", help=options.INT8)
+    people.add_arguments(action(_people))
 
 
 def execute(args: argparse.Namespace) -> None:
@@ -88,3 +89,14 @@ def _remove(gallery: "StoredGallery", args: argparse.Namespace) -> None:
 def _embed(gallery: "StoredGallery", args: argparse.Namespace) -> None:
     """Embed every crop again with another model or precision. Ids and the console's log stay."""
     print(f"Embedded {gallery.embed(args.model, args.precision):,} crops.")
+
+
+def _people(gallery: "StoredGallery", args: argparse.Namespace) -> None:
+    """Group the crops into people, and print their sightings. DIR may also be a feature file."""
+    from reid_jax.features import FeatureSet
+    from reid_jax.retrieval.sightings import sightings_in_file
+
+    if gallery.folder.is_file():
+        people.show(sightings_in_file(FeatureSet.load(args.folder)), args)
+    else:
+        people.show(gallery.people(), args)

@@ -40,7 +40,9 @@ def add_gallery(parser: argparse.ArgumentParser) -> None:
     kinds = "a gallery folder, or a feature file (default: the run's own)"
     parser.add_argument("--gallery", action=OnlyOnce, help=kinds)
     parser.add_argument("--root", help="a feature file's images, if they have moved")
-    parser.add_argument("--method", default="", help="default: adaptive, or unit_mean if large")
+    parser.add_argument(
+        "--method", default="", help="default: adaptive(_time), or unit_mean if large"
+    )
     parser.add_argument(
         "--false-match-rate",
         type=float,

@@ -42,6 +42,6 @@ def execute(args: argparse.Namespace) -> None:
     if site.gallery.pictures is None:
         raise UserError(options.NO_PICTURES)
     service = ConsoleService(site, args.log, args.method, args.study)
-    for shortfall in site.gallery.shortfalls(service.method):
+    for shortfall in site.gallery.shortfalls(service.method or site.gallery.default_method):
         note(shortfall)
     serve(service, access, args.port, args.open)

@@ -33,8 +33,8 @@ class ConsoleService:
     ) -> None:
         self.gallery, self.run, self.study = site.gallery, site.run, study
         self.crops = {"gallery": self.gallery.crops, "query": site.queries or self.gallery.crops}
-        self.method = method or self.gallery.default_method
-        self.gallery.rankers.method(self.method)
+        self.method = method  # With none, each search takes its query's default.
+        self.gallery.rankers.method(method or self.gallery.default_method)
         self.model = self.run.embedder.fingerprint if "backbone" in self.run.stages else ""
         # Rows mean other crops under another version, so pictures and picks are tied to it.
         ids = [self.gallery.ids, *([crop_ids(site.queries)] if site.queries else [])]
@@ -45,7 +45,8 @@ class ConsoleService:
 
     def warm_up(self) -> None:
         """Do now what would make the first click slow."""
-        self.gallery.prepare(self.method)
+        for method in [self.method] if self.method else self.gallery.default_methods:
+            self.gallery.prepare(method)
         self.gallery.row_of(None)
         Search(self.gallery, self.gallery.crops[:1], self.method).rank(self.gallery.cameras[0])
 
@@ -177,7 +178,7 @@ class ConsoleService:
         with self.log.lock:
             unfused = self.study and len(self.log.studied()) % 2
             return self.log.add_search(
-                method=NO_FUSION if unfused else self.method,
+                method=NO_FUSION if unfused else self.method or self.gallery.default_for(query),
                 study=self.study,
                 features=query.features.astype("<f4").tobytes(),
                 model=self.model,

@@ -19,6 +19,7 @@ class Contender:
     def __init__(self, features: FeatureSet, method: Method, rerank: bool = False) -> None:
         self.query, self.gallery = features["query"].anonymous(), features["gallery"].anonymous()
         self.train, self.method, self.rerank = features.training(held_out=False), method, rerank
+        self.untimed = ""  # The travel times that it last ran without.
 
     def compare(self, drawn: bool = False) -> Compare:
         """With `drawn`, the rows that it is asked about are all the gallery that there is."""
@@ -35,7 +36,9 @@ class Contender:
             from reid_jax.matching.rerank import Reranker  # SciPy is slow to import.
 
             return by_distances(Reranker(self.query.features, gallery.features))
-        return by_ranker(blind_ranker(self.method, gallery, self.train, self.query), self.query)
+        ranker = blind_ranker(self.method, gallery, self.train, self.query)
+        self.untimed = ranker.untimed() if self.method.travel_times else ""
+        return by_ranker(ranker, self.query)
 
 
 def blind_ranker(method: Method, gallery: Crops, train: Crops | None, query: Crops) -> Ranker:

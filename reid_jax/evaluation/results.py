@@ -1,6 +1,6 @@
 """From features and trials to the rows of a results file."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from reid_jax.errors import UserError
@@ -13,7 +13,7 @@ from reid_jax.evaluation.scoring import (
     sum_metrics,
 )
 from reid_jax.features import FeatureSet
-from reid_jax.matching.methods import Method
+from reid_jax.matching.methods import Method, ran_without
 from reid_jax.progress import progress_bar
 
 Row = dict[str, Any]
@@ -29,6 +29,7 @@ def evaluate(
     protocols: Sequence[Trials],
     methods: Mapping[str, Method],
     rerank: bool = False,
+    note: Callable[[str], None] = lambda message: None,
 ) -> SumsByMethod:
     """Run each protocol with each method. `rerank` applies to `single` under one-view protocols."""
     if rerank and not any(method.plain_with_one_view for method in methods.values()):
@@ -46,6 +47,8 @@ def evaluate(
                     own = Contender(features, method, rerank) if rerank and plain else contender
                     compare, fused = own.compare(trials.drawn), label != "single"
                     sums[trials.protocol][label] = sum_metrics(trials, compare, fused=fused)
+            if contender.untimed:
+                note(ran_without(name, contender.untimed))
             bar.update()
     return sums
 

@@ -59,10 +59,10 @@ def score(
     data = data.with_more_views(seed) if settings.more_views else data
     coverage = CameraCoverage.of(data.labelled("query"), data.labelled("gallery"))
     chosen = {name: method_named(name) for name in methods}
-    check_usable(chosen, data["gallery"], data.training(held_out=False))
+    check_usable(chosen, data["gallery"])
 
     all_trials = []
-    notes = [*data.notes, *shortfalls(chosen, data["gallery"], data.training(held_out=False))]
+    notes = [*data.notes, *shortfalls(chosen, data.training(held_out=False))]
     for name in dict.fromkeys(protocols or USUAL_PROTOCOLS):
         try:
             all_trials.append(PROTOCOLS[name](coverage, settings, seed))
@@ -70,7 +70,7 @@ def score(
             if protocols or name == "cmc":
                 raise UserError(f"{data.name}: {reason}") from None
             notes.append(f"{name.upper()} was left out. {reason}")
-    sums = results.evaluate(data, all_trials, chosen, rerank)
+    sums = results.evaluate(data, all_trials, chosen, rerank, notes.append)
     config = {"methods": methods, "rerank": rerank, "normalize": normalize, "seed": seed}
     meta = {
         "config": config | dataclasses.asdict(settings),

@@ -23,14 +23,14 @@ class Fusions:
     def methods(self, default: Sequence[str]) -> dict[str, Method]:
         """Return the methods that the config names, or those of `default` that the data allows."""
         labels, model = self.pipeline.labels, self.pipeline.model
-        data = labels["gallery"], labels.training(held_out=False)
+        gallery = labels["gallery"]
         absent = [name for name in GRUS if model and name not in model.stages]
-        absent += [n for n in default if n not in GRUS and method_named(n).why_unusable(*data)]
+        absent += [n for n in default if n not in GRUS and method_named(n).why_unusable(gallery)]
         usable = [name for name in default if name not in absent]
         names = self.config.eval.methods or usable
         untrained = {name: method_named(name) for name in names if name not in GRUS}
-        check_usable(untrained, *data)
-        for message in shortfalls(untrained, *data):
+        check_usable(untrained, gallery)
+        for message in shortfalls(untrained, labels.training(held_out=False)):
             self.pipeline.record.note(message)
         learned = [name for name in names if name in GRUS]
         if model:

@@ -27,7 +27,10 @@ def measure(pipeline: Pipeline) -> Outcome:
     each = []
     for split, trials in zip(splits, all_trials):
         methods = Fusions(split).methods(default)
-        each.append(results.evaluate(split.features, [trials], methods, settings.rerank)[protocol])
+        own = results.evaluate(
+            split.features, [trials], methods, settings.rerank, split.record.note
+        )
+        each.append(own[protocol])
     sums = {protocol: {name: MetricSums.of_splits([own[name] for own in each]) for name in each[0]}}
 
     rows, summary = results.rows(sums, settings.rerank), results.summary(sums)

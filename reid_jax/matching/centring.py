@@ -47,6 +47,8 @@ class Centring(NamedTuple):
         camera = codes(gallery.camera[sample], names)
         residuals = (features[sample] - means[camera]).astype(np.float32)
         space, spread = Space.of(residuals), squared_lengths(residuals).mean(dtype=float)
+        if not spread:
+            return cls.none(features.shape[1])
         chance = chance_similarity(space(residuals))
 
         def centred(own: np.ndarray, most: int) -> np.ndarray:
@@ -71,6 +73,22 @@ class Centring(NamedTuple):
         biases = -np.einsum("cd,cd->c", weights, centre + offsets / 2)
         return cls(names, offsets, weights, biases)
 
+    def grown(self, gallery: Crops, old: np.ndarray) -> Self:
+        """Find the offsets of cameras whose crops are mostly not `old`. Other crops stay put."""
+        fresh = self.of(gallery)
+        if not fresh.offsets.any():
+            return self
+        camera, count = codes(gallery.camera, fresh.cameras) + 1, len(fresh.cameras) + 1
+        settled = (2 * np.bincount(camera[old], None, count) > np.bincount(camera, None, count))[1:]
+        if settled.all() or not settled.any():
+            return self
+        # The last row serves a camera that had no offset.
+        earlier = np.vstack([self.offsets, 0 * fresh.offsets[:1]])[
+            codes(fresh.cameras, self.cameras)
+        ]
+        moved = fresh.offsets + (earlier - fresh.offsets)[settled].mean(0)
+        return fresh._replace(offsets=np.where(settled[:, None], earlier, moved))
+
     def __call__(self, crops: Crops) -> np.ndarray:
         """Return the features less their cameras' offsets.
 
@@ -93,7 +111,7 @@ def _spaced(rows: np.ndarray, most: int) -> np.ndarray:
 
 def _people(vectors: np.ndarray, chance: float) -> float:
     """Return how many independent crops these are worth: those nearer than chance count as one."""
-    return len(vectors) ** 2 / max(np.count_nonzero(vectors @ vectors.T > chance), len(vectors))
+    return len(vectors) ** 2 / max(int((vectors @ vectors.T > chance).sum()), len(vectors))
 
 
 def _discriminant(residuals: np.ndarray, offsets: np.ndarray) -> np.ndarray:

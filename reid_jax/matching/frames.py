@@ -1,19 +1,40 @@
 """Who cannot be one person, because one camera saw them at once."""
 
 import numpy as np
-from scipy import sparse
 
-from reid_jax.labels import pairs_up_to
-from reid_jax.matching.linkage import average_linkage
+from reid_jax.features import UNKNOWN, Crops
+from reid_jax.labels import codes, pairs_up_to
 
-CROWD = 500  # More than this at one time in one camera is a stopped clock, and not a frame.
+CROWD = 500  # More who start at one time in one camera are a stopped clock, and not a frame.
 # A detector that boxes people twice, or a clock that ticks more slowly than the frames, puts many
 # people beside themselves: at least this many, and this share of all who are beside anyone.
 DOUBLED_PEOPLE, DOUBLED_SHARE = 10, 0.1
-ALIKE = 0.05  # The mean link among crops that seem to show one person.
 
 
-def simultaneous(camera: np.ndarray, start: np.ndarray, end: np.ndarray) -> np.ndarray:
+def at_once(crops: Crops, track: np.ndarray, alike: np.ndarray) -> np.ndarray:
+    """Return [2, pairs]: the tracks that are two people, as their times overlap in one camera.
+
+    `track` numbers each crop's track, and `alike` groups the tracks by appearance.
+    """
+    assert crops.time is not None
+    row = np.unique(track, return_index=True)[1]
+    start, end = np.full((2, len(row)), np.nan)
+    time = np.where(crops.camera == UNKNOWN, np.nan, crops.time)
+    np.fmin.at(start, track, time)
+    np.fmax.at(end, track, time)
+    pairs = _overlapping(codes(crops.camera)[row], start, end)
+    instant = end[pairs[0]] == start[pairs[1]]  # Those that share no more than one time.
+    one, other = alike[pairs]
+    beside_themselves = len(np.unique(one[instant & (one == other)]))
+    if beside_themselves >= max(
+        DOUBLED_PEOPLE, DOUBLED_SHARE * len(np.union1d(one[instant], other[instant]))
+    ):
+        # Then an instant parts only those who look different, and a whole second parts nobody.
+        pairs = pairs[:, ~instant | ((one != other) & (time % 1 > 0).any())]
+    return pairs
+
+
+def _overlapping(camera: np.ndarray, start: np.ndarray, end: np.ndarray) -> np.ndarray:
     """Return [2, pairs]: the spans of time in one camera that overlap or touch."""
     rows = np.flatnonzero(np.isfinite(start))
     moments = np.unique(np.r_[start[rows], end[rows]])
@@ -25,12 +46,3 @@ def simultaneous(camera: np.ndarray, start: np.ndarray, end: np.ndarray) -> np.n
     first, last = first[order], last[order]
     crowd = np.searchsorted(first, first, "right") - np.searchsorted(first, first) > CROWD
     return rows[order][pairs_up_to(np.searchsorted(first, last, "right") * ~crowd)]
-
-
-def doubled(pairs: np.ndarray, weights: sparse.csr_array) -> bool:
-    """Say whether crops of equal time, as `pairs`, are often one person at this site."""
-    if pairs.shape[1] < DOUBLED_PEOPLE:
-        return False
-    one, other = average_linkage(weights / 2, ALIKE)[pairs]
-    beside_themselves = len(np.unique(one[one == other]))
-    return beside_themselves >= max(DOUBLED_PEOPLE, DOUBLED_SHARE * len(np.union1d(one, other)))

@@ -19,6 +19,7 @@ TEMPERATURE = 0.4  # In standard deviations of their similarities.
 # As the evidence of partners rises over the first range, the margin that a link needs falls over
 # the second. It then takes a further RAMP for the link to count in full.
 EVIDENCE, NEEDED_MARGIN, RAMP = (0.3, 0.55), (0.35, -0.3), 0.4
+CERTAIN = np.ones(3)  # Evidence that leaves no doubt.
 # Partners in other cameras come nearly as near as those in a crop's own. Look-alikes do not.
 ACROSS_OVER_WITHIN = 0.85
 # Between these margins a partner turns into a mere copy, such as the next frame of a video. A copy

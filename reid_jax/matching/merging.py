@@ -1,11 +1,14 @@
 """Merges groups of crops while they are likely to be one person.
 
 No one level of similarity can end the merging, as it depends on the model and on how many crops a
-person has. So a logistic regression weighs several signs, none of which has a unit.
+person has. So a small network weighs several signs, none of which has a unit.
 `benchmarks/fit_merging.py` fits it.
 """
 
-from collections.abc import Iterator, Mapping
+import functools
+import json
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -13,34 +16,37 @@ from scipy import sparse, special
 
 from reid_jax.matching.distances import CACHED, blocks, squared_lengths
 from reid_jax.matching.linkage import contracted, membership, mutual_best
-from reid_jax.matching.links import margins
+from reid_jax.matching.travel import WEIGHT
 
 LIKELY = 0.35  # The share of two groups' pairs that must be expected to be right.
 
-COEFFICIENTS = {
-    "constant": -9.22,
-    "likeness": 3.46,
-    "mean likeness": -2.04,
-    "averaged": 5.19,
-    "lesser lead": 0.72,
-    "greater lead": 0.59,
-    "lesser averaged lead": -1.01,
-    "greater averaged lead": 1.51,
-    "link": 0.13,
-    "share of links": 1.34,
-    "travel": 0.37,
-    "against travel": -0.71,
-    "fewer crops": -2.61,
-    "more crops": 0.86,
-    "same camera": -1.54,
-    "one camera": 1.28,
-    "across": 6.44,
-    "within": 6.82,
-    "timed": -0.3,
-    "averaged few": 2.1,
-    "averaged many": -1.68,
-    "likeness many": 0.46,
-}
+WEIGHTS = Path(__file__).with_name("merging.json")
+
+
+class Scorer(NamedTuple):
+    """A network with one hidden layer, from the signs to a logit."""
+
+    signs: list[str]
+    least: np.ndarray  # Each sign is held to the range that it was fitted on.
+    most: np.ndarray
+    hidden: np.ndarray  # [signs + 1, units], with the biases last.
+    output: np.ndarray  # [units + 1]
+
+    @staticmethod
+    @functools.cache
+    def fitted() -> "Scorer":
+        fields = json.loads(WEIGHTS.read_text())
+        signs = fields.pop("signs")
+        return Scorer(signs, **{name: np.array(each, "f4") for name, each in fields.items()})
+
+    def scaled(self, signs: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Return [pairs, signs], from -1 to 1."""
+        values = np.array([signs[name] for name in self.signs], np.float32).T
+        return np.clip(2 * (values - self.least) / (self.most - self.least) - 1, -1, 1)
+
+    def logits(self, signs: Mapping[str, np.ndarray]) -> np.ndarray:
+        units = np.maximum(self.scaled(signs) @ self.hidden[:-1] + self.hidden[-1], 0)
+        return units @ self.output[:-1] + self.output[-1]
 
 
 class Graph(NamedTuple):
@@ -53,9 +59,7 @@ class Graph(NamedTuple):
     link: np.ndarray  # For each pair.
     travel: np.ndarray  # For each pair, in nats.
     apart: sparse.coo_array  # Those who cannot be one person.
-    chance: float
-    across: float  # From 0 to 1: the evidence that crops have partners in other cameras.
-    within: float  # And in their own.
+    site: dict[str, float]  # The signs that all pairs share.
 
 
 class Round(NamedTuple):
@@ -75,7 +79,7 @@ def merge(graph: Graph, start: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     A group that is left as it started has instead the chance that it belongs with no other.
     """
     right, joined = np.zeros(len(start)), np.zeros(len(start))
-    for step in rounds(graph, start):
+    for step in rounds(graph, start, Scorer.fitted().logits):
         size, (gained, expected) = np.bincount(step.group), np.zeros((2, step.group.max() + 1))
         for one, other in ((step.first, step.second), (step.second, step.first)):
             gained[one[step.merged]] = size[other[step.merged]]
@@ -88,13 +92,13 @@ def merge(graph: Graph, start: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def rounds(
-    graph: Graph, start: np.ndarray, coefficients: Mapping[str, float] | None = None
+    graph: Graph, start: np.ndarray, scorer: Callable[[dict[str, np.ndarray]], np.ndarray]
 ) -> Iterator[Round]:
     """Merge all groups that are each other's likeliest, again and again. The last merges none."""
     group, groups = start, _Groups.of(graph).joined(start)
     while True:
         signs = groups.signs(graph)
-        logit = sum(w * signs[name] for name, w in (coefficients or COEFFICIENTS).items())
+        logit = scorer(signs)
         probability = special.expit(logit) * ~groups.apart
         first, second = groups.pairs
         merged = (probability > LIKELY) & mutual_best(
@@ -154,43 +158,34 @@ class _Groups(NamedTuple):
         )
 
     def signs(self, graph: Graph) -> dict[str, np.ndarray]:
-        first, second = self.pairs
-        neighbours, link, travel = self.sums
-        sizes = self.size[self.pairs]
-        few, many = np.log(sizes.min(0)), np.log(sizes.max(0))
-        lengths = np.sqrt(squared_lengths(self.vectors))[self.pairs]
-        likeness = margins(self.products[0] / lengths.prod(0), graph.chance)
-        averaged = margins(self.products[1] / sizes.prod(0), graph.chance)
-        travel = travel / neighbours
-        shared = (self.cameras[first] * self.cameras[second]).sum(axis=1) / sizes.prod(0)
-        same_camera = (shared > 0) * 1.0
-        lead = _lead(self.pairs, likeness + 0.1 * travel)
-        averaged_lead = _lead(self.pairs, averaged)
-        total = np.bincount(self.pairs.ravel(), np.tile(link, 2))[self.pairs]
+        (first, second), (neighbours, link, travel) = self.pairs, self.sums
+        sizes, travel = self.size[self.pairs], travel / neighbours
+        plain, averaged = (
+            product / np.maximum(np.sqrt(squared_lengths(summed))[self.pairs].prod(0), 1e-9)
+            for product, summed in zip(self.products, (self.vectors, self.averaged))
+        )
+        same_camera = (self.cameras[first] * self.cameras[second]).sum(axis=1) / sizes.prod(0)
+        lead, averaged_lead = (_lead(self.pairs, s) for s in (plain + WEIGHT * travel, averaged))
+        all_links = np.bincount(self.pairs.ravel(), np.tile(link, 2))[self.pairs]
         return {
-            "constant": np.ones(len(first)),
-            "likeness": likeness,
-            "mean likeness": margins(self.products[0] / sizes.prod(0), graph.chance),
-            "averaged": averaged,
+            "cosine": plain,
+            "averaged cosine": averaged,
+            "mean similarity": self.products[0] / sizes.prod(0),
+            "mean averaged similarity": self.products[1] / sizes.prod(0),
             "lesser lead": lead.min(0),
             "greater lead": lead.max(0),
             "lesser averaged lead": averaged_lead.min(0),
             "greater averaged lead": averaged_lead.max(0),
-            "link": np.log(link + 0.02),
-            "share of links": (link / (total + 0.1)).max(0),
+            "mean link": np.sqrt(link / sizes.prod(0)),
+            "share of links": (link / (all_links + 0.1)).max(0),
+            "fewer links": np.log(all_links.min(0) + 0.1),
+            "neighbours": np.log(neighbours / sizes.min(0)),
             "travel": travel,
-            "against travel": np.minimum(travel, 0),
-            "fewer crops": few,
-            "more crops": many,
+            "fewer crops": np.log(sizes.min(0)),
+            "more crops": np.log(sizes.max(0)),
             "same camera": same_camera,
-            "one camera": shared,
-            "across": (1 - same_camera) * graph.across,
-            "within": same_camera * graph.within,
-            "timed": np.full(len(first), 1.0 * graph.travel.any()),
-            "averaged few": averaged * few,
-            "averaged many": averaged * many,
-            "likeness many": likeness * many,
-        }
+            "any same camera": same_camera > 0,
+        } | {name: np.full(len(first), value) for name, value in graph.site.items()}
 
 
 def _lead(pairs: np.ndarray, score: np.ndarray) -> np.ndarray:

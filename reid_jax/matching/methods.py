@@ -33,7 +33,7 @@ class Method:
     def links_cameras(self) -> bool:
         return self.refinement is not None and not self.refinement.local
 
-    def why_unusable(self, gallery: Crops, train: Crops | None) -> str:
+    def why_unusable(self, gallery: Crops) -> str:
         """Return why it cannot run on this data, or nothing if it can."""
         if self.travel_times and gallery.time is None:
             return "it needs times for the gallery"
@@ -43,7 +43,7 @@ class Method:
             return f"it takes up to {MAX_REFINED_CAMERAS:,} cameras"
         return ""
 
-    def shortfall(self, gallery: Crops, train: Crops | None) -> str:
+    def shortfall(self, train: Crops | None) -> str:
         """Return what it runs without on this data, if anything."""
         if self.refinement and self.refinement.local and not train:
             return "whitening, as there are no labelled training people"
@@ -94,13 +94,17 @@ def check_names(names: Sequence[str]) -> None:
             check_choice("method", name, (*METHODS, *GRUS))
 
 
-def check_usable(methods: Mapping[str, Method], gallery: Crops, train: Crops | None) -> None:
+def check_usable(methods: Mapping[str, Method], gallery: Crops) -> None:
     for name, method in methods.items():
-        if reason := method.why_unusable(gallery, train):
+        if reason := method.why_unusable(gallery):
             raise UserError(f"The method {name} cannot run: {reason}. Choose another.")
 
 
-def shortfalls(methods: Mapping[str, Method], gallery: Crops, train: Crops | None) -> list[str]:
+def shortfalls(methods: Mapping[str, Method], train: Crops | None) -> list[str]:
     """Return a note for each method that lacks one of its parts on this data."""
-    missing = {name: method.shortfall(gallery, train) for name, method in methods.items()}
-    return [f"{name} ran without {part}." for name, part in missing.items() if part]
+    missing = {name: method.shortfall(train) for name, method in methods.items()}
+    return [ran_without(name, part) for name, part in missing.items() if part]
+
+
+def ran_without(name: str, part: str) -> str:
+    return f"{name} ran without {part}."

@@ -11,17 +11,20 @@ from reid_jax.errors import UserError
 from reid_jax.features import UNKNOWN, Crops
 from reid_jax.labels import codes
 from reid_jax.matching import frames, links
-from reid_jax.matching.linkage import contracted, membership
+from reid_jax.matching.linkage import average_linkage, contracted, membership
 from reid_jax.matching.merging import Graph, merge
 from reid_jax.matching.methods import METHODS
-from reid_jax.matching.overlap import SHARED
+from reid_jax.matching.overlap import SHARED, overlap
 from reid_jax.matching.rank import refiner
 from reid_jax.matching.refinement import Refined, by_content
-from reid_jax.matching.space import leading_coordinates
+from reid_jax.matching.space import Space, leading_coordinates
 from reid_jax.matching.travel import WEIGHT, Bonus, TravelTimes, with_times
 
 WIDTH = 128  # The principal coordinates that are kept.
-PARTS = 3  # A track is averaged into this many vectors, so that a long one crowds out no other.
+# Frames that have no tracks leave a crop with no neighbour but of its own stay in a camera. It
+# shows in the margin of the last of them. The stays are then averaged, and merged again.
+CROWDED, MOST_PASSES = 0.3, 6
+ALIKE = 0.05  # The mean link among crops that seem to show one person.
 
 
 class People(NamedTuple):
@@ -30,7 +33,7 @@ class People(NamedTuple):
     # a person of one track, it is the chance that they are nobody else.
     confidence: np.ndarray
     travel: TravelTimes | None  # None where there are no times, or they say nothing.
-    overlap: float  # See `matching/overlap.py`.
+    overlap: float  # About 0.7 or less if the cameras share nobody. See `Overlap`.
 
     @property
     def shared(self) -> bool:
@@ -39,10 +42,11 @@ class People(NamedTuple):
 
 
 class Site(NamedTuple):
-    """Crops made ready for merging. A node is a crop, or a part of a track."""
+    """Crops made ready for merging. A node is the mean of a track, or a crop that is in none."""
 
     node: np.ndarray  # Of each crop.
-    start: np.ndarray  # Each node's group, by its track and the known pairs.
+    nodes: Crops
+    start: np.ndarray  # Each node's group, by what is known.
     graph: Graph
     refined: Refined
 
@@ -54,10 +58,21 @@ def find_people(
 
     A track stays whole. Known pairs overrule all else, and `same` overrules `different`.
     """
-    site = prepare(crops, same, different)
-    person, confidence = merge(site.graph, site.start)
-    refined = site.refined
-    return People(person[site.node], confidence[site.node], refined.travel, refined.overlap)
+    site, confidence = prepare(crops, same, different), np.ones(len(crops))
+    for passes_left in reversed(range(MOST_PASSES)):
+        person, sure = merge(site.graph, site.start)
+        confidence = np.minimum(confidence, sure[site.node])
+        stay = _numbered(person * len(person) + site.graph.camera)
+        if not (passes_left and stay.max() < 0.8 * len(stay) and _crowded(site)):
+            break
+        start = np.empty(stay.max() + 1, int)
+        start[stay] = person
+        nodes, apart = _means(site.nodes, stay), contracted(site.graph.apart, stay)
+        graph, refined, _ = _graph(nodes)
+        site = Site(stay[site.node], nodes, start, graph._replace(apart=apart), refined)
+    plain = site.refined.centring(site.nodes)  # Whitening would draw even wrong links together.
+    shared = overlap(Space.of(plain)(plain), site.graph.camera, stay).at_least
+    return People(person[site.node], confidence, site.refined.travel, shared)
 
 
 def prepare(
@@ -67,76 +82,88 @@ def prepare(
     same, different = _rows(same, "same", crops), _rows(different, "different", crops)
     order = by_content(crops)
     crops, back = crops[order], np.argsort(order)
-    track = tracks(crops)
+    track = _tracks(crops)
     crops = with_times(crops.with_features(leading_coordinates(crops.features, WIDTH)))
-    node, nodes = _parts(crops, track)
-    track_of = np.empty(len(nodes), int)
-    track_of[node] = track
+    nodes, node = _means(crops, track), track[back]
+    graph, refined, alike = _graph(nodes)
+    apart = _edges(np.hstack([frames.at_once(crops, track, alike), node[different.T]]), len(nodes))
+    start = connected_components(_edges(node[same.T], len(nodes)), directed=False)[1]
+    return Site(node, nodes, start, graph._replace(apart=apart), refined)
 
-    refining = dataclasses.replace(refiner(METHODS["adaptive_time"], None), eager=True)
-    refined, camera = refining.refine(nodes), codes(nodes.camera)
-    weights = links.link(refined.neighbours, camera, refined.chance, refined.evidence)
-    crop, place = np.nonzero(np.isfinite(refined.neighbours.similarity[:, : links.LINKS]))
-    pairs = np.array([crop, refined.neighbours.rows[crop, place]])
-    travel = Bonus(refined.travel, nodes).of_pairs(*pairs) if refined.travel else 0 * crop
 
-    at_once = node[_at_once(crops, track, contracted(weights, track_of))]
-    apart = _edges(np.hstack([at_once, node[back[different.T]]]), len(nodes))
-    together = _edges(track[back[same.T]], track.max() + 1)
-    proven = bool(refined.travel and refined.travel.proven)
+def _graph(nodes: Crops) -> tuple[Graph, Refined, np.ndarray]:
+    """Link the nodes. Also return a rough grouping of them, which keeps nobody apart."""
+    method, camera = METHODS["adaptive_time"], codes(nodes.camera)
+    if reason := method.why_unusable(nodes):
+        raise UserError(f"These crops cannot be grouped into people: {reason}. Give fewer.")
+    refined = dataclasses.replace(refiner(method, None), eager=True).refine(nodes)
+    weights = links.link(refined.neighbours, camera, refined.chance, links.CERTAIN) / 2
+    node, place = np.nonzero(np.isfinite(refined.neighbours.similarity[:, : links.LINKS]))
+    pairs = np.array([node, refined.neighbours.rows[node, place]])
+    bonus = Bonus(refined.travel, nodes).of_pairs(*pairs) if refined.travel else 0 * node
+    alike = average_linkage(weights, ALIKE)
     graph = Graph(
         vectors=refined.placed(nodes),
         averaged=refined.vectors,
         camera=camera,
         pairs=pairs,
-        link=weights[*pairs] / 2 if len(crop) else np.zeros(0),
-        travel=travel / WEIGHT,
-        apart=apart,
-        chance=refined.chance,
-        across=1.0 if proven else float(np.interp(refined.overlap, (0.8, 1.2), (0, 1))),
-        within=float(np.interp(refined.evidence[2], (0.15, 0.45), (0, 1))),
+        link=weights[*pairs] if len(node) else np.zeros(0),
+        travel=bonus / WEIGHT,
+        apart=sparse.coo_array(weights.shape),
+        site=_site_signs(refined, alike),
     )
-    start = connected_components(together, directed=False)[1][track_of]
-    return Site(node[back], start, graph, refined)
+    return graph, refined, alike
 
 
-def tracks(crops: Crops) -> np.ndarray:
-    """Number the tracks by their first rows. A crop with none is a track of its own."""
+def _crowded(site: Site) -> bool:
+    (rows, similarity), camera = site.refined.neighbours, site.graph.camera
+    near = (camera[rows] == camera[:, None]) & (
+        links.margins(similarity, site.refined.chance) > CROWDED
+    )
+    copies = site.refined.evidence[2] > links.COPY[0]
+    return bool(copies or np.median(near.sum(1)) >= links.PER_CAMERA)
+
+
+def _site_signs(refined: Refined, alike: np.ndarray) -> dict[str, float]:
+    """Return what the whole gallery says of whether, and how often, people come back."""
+    lead, error = refined.overlap
+    weight = 1 / (1 + (error / 0.15) ** 2)  # With little to go on, cameras may well share people.
+    return {
+        "chance": refined.chance,
+        "overlap": np.log(np.clip(weight * lead + 1 - weight, 0.6, 2)),
+        "sure of overlap": weight,
+        "partners across": np.clip(refined.evidence[0], 0, 1),
+        "partners within": np.clip(refined.evidence[2], 0, 1),
+        "crops a person": np.log(np.bincount(alike)[alike].mean()),
+        "smallness": len(alike) ** -0.5,
+        "timed": float(refined.travel is not None),
+        "proven": float(bool(refined.travel and refined.travel.proven)),
+    }
+
+
+def _tracks(crops: Crops) -> np.ndarray:
+    """Number the tracks. A crop with none is a track of its own."""
     rows = np.arange(len(crops))
     if crops.track is None:
         return rows
     key = codes(crops.camera).astype(np.int64) * len(crops) + codes(crops.track)
-    key = np.where(crops.track == UNKNOWN, -1 - rows, key)
-    _, first, which = np.unique(key, return_index=True, return_inverse=True)
+    return _numbered(np.where(crops.track == UNKNOWN, -1 - rows, key))
+
+
+def _numbered(keys: np.ndarray) -> np.ndarray:
+    """Number the keys from 0 as they first appear, so that their own order plays no part."""
+    _, first, which = np.unique(keys, return_index=True, return_inverse=True)
     return np.unique(first[which], return_inverse=True)[1]
 
 
-def _parts(crops: Crops, track: np.ndarray) -> tuple[np.ndarray, Crops]:
-    """Return each crop's part of its track, and the parts' means."""
+def _means(crops: Crops, group: np.ndarray) -> Crops:
+    """Return the mean feature and known time of each group, which is within one camera."""
     assert crops.time is not None
-    order, size = np.lexsort((crops.time, track)), np.bincount(track)
-    place = np.argsort(order) - (size.cumsum() - size)[track]
-    part = track * PARTS + place * PARTS // size[track]
-    _, first, part, count = np.unique(
-        part, return_index=True, return_inverse=True, return_counts=True
-    )
-    features = membership(part) @ crops.features / count[:, None].astype(np.float32)
-    return part, Crops(features, crops.camera[first], time=np.bincount(part, crops.time) / count)
-
-
-def _at_once(crops: Crops, track: np.ndarray, weights: sparse.coo_array) -> np.ndarray:
-    """Return [2, pairs]: a row of each of two tracks that one camera saw at once."""
-    assert crops.time is not None
-    _, row, size = np.unique(track, return_index=True, return_counts=True)
-    start, end = np.full((2, len(row)), np.nan)
-    time = np.where(crops.camera == UNKNOWN, np.nan, crops.time)
-    np.fmin.at(start, track, time)
-    np.fmax.at(end, track, time)
-    pairs = frames.simultaneous(codes(crops.camera)[row], start, end)
-    lone = (size[pairs] == 1).all(0)
-    if frames.doubled(pairs[:, lone], weights):
-        pairs = pairs[:, ~lone]
-    return row[pairs]
+    _, first, count = np.unique(group, return_index=True, return_counts=True)
+    features = membership(group) @ crops.features / count[:, None].astype(np.float32)
+    timed = np.bincount(group, np.isfinite(crops.time))
+    time = np.bincount(group, np.nan_to_num(crops.time)) / np.where(timed, timed, np.nan)
+    return Crops(features, crops.camera[first], time=time)
 
 
 def _edges(pairs: np.ndarray, nodes: int) -> sparse.coo_array:

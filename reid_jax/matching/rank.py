@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from reid_jax import errors
 from reid_jax.features import Crops, Rows
+from reid_jax.labels import natural_order
 from reid_jax.matching.distances import nearest
 from reid_jax.matching.fusions import Fuse, average_rows
 from reid_jax.matching.methods import Method
@@ -69,6 +71,13 @@ class Ranker:
         if self.travel and gallery.time is not None and self.travel.knows(views):
             return self.travel.bonus(views, gallery.camera[rows], gallery.time[rows])
         return None
+
+    def untimed(self) -> str:
+        """Say which travel times it runs without, if any."""
+        known = self.travel.cameras if self.travel else set()
+        unknown = [c for c in natural_order(self.gallery.camera).tolist() if c not in known]
+        cameras = f" for camera {errors.listed(unknown)}" if known else ""
+        return f"travel times{cameras}, as the gallery's links bear none out" if unknown else ""
 
     def distances(self, views: Crops, rows: Rows = slice(None)) -> np.ndarray:
         """Return those rows' distances from one person's views."""

@@ -17,7 +17,7 @@ from reid_jax.matching.centring import Centring
 from reid_jax.matching.distances import CACHED, blocks
 from reid_jax.matching.linkage import average_linkage
 from reid_jax.matching.links import Neighbours
-from reid_jax.matching.overlap import overlap
+from reid_jax.matching.overlap import SHARED, Overlap, overlap, stays
 from reid_jax.matching.space import Space, chance_similarity, principal_axes
 from reid_jax.matching.travel import Bonus, TravelTimes, has_times
 from reid_jax.matching.travel_check import judge
@@ -25,7 +25,10 @@ from reid_jax.matching.travel_check import judge
 # What holds whitening back, in mean eigenvalues: always; for each column per linked crop; and for
 # each crop without a partner per crop with one.
 RIDGE, RIDGE_FOR_FEW, RIDGE_FOR_UNLINKED = 0.01, 1.0, 3.0
-GROUPED = 0.1  # The mean link within a group that teaches travel times.
+GROUPED = 0.03  # The mean link within a group that teaches travel times.
+# Over this range, the cameras' overlap comes to stand for full evidence of partners across them. A
+# weak model leaves partners little nearer than chance, but still ahead of the next person.
+OVERLAPPING = (SHARED, 0.95)
 TRAVEL_ROUNDS = 2  # Of linking with the times so far, and learning them again.
 
 Whitening = tuple[np.ndarray, ...]
@@ -41,7 +44,7 @@ class Refined(NamedTuple):
     neighbours: Neighbours
     chance: float
     evidence: np.ndarray
-    overlap: float
+    overlap: Overlap
 
     def placed(self, crops: Crops) -> np.ndarray:
         """Return any crops' vectors in the gallery's space, with no averaging."""
@@ -50,7 +53,7 @@ class Refined(NamedTuple):
     def arrays(self) -> dict[str, np.ndarray]:
         fields = self._asdict()
         travel = fields.pop("travel")
-        for name in ("centring", "space", "neighbours"):
+        for name in ("centring", "space", "neighbours", "overlap"):
             fields |= fields.pop(name)._asdict()
         return fields | {f"travel_{k}": v for k, v in (travel.arrays() if travel else {}).items()}
 
@@ -65,7 +68,7 @@ class Refined(NamedTuple):
             Neighbours._make(arrays[name] for name in Neighbours._fields),
             float(arrays["chance"]),
             arrays["evidence"],
-            float(arrays["overlap"]),
+            Overlap(float(arrays["lead"]), float(arrays["error"])),
         )
 
 
@@ -100,14 +103,16 @@ class Refiner:
         novel = links.novelty(vectors, neighbours, chance)
         # Taken before whitening by the links, which would draw even wrong ones together.
         evidence = links.partner_evidence(neighbours, novel, camera, chance)
-        shared = overlap(vectors, camera, links.link(neighbours, camera, chance, evidence))
+        stay = stays(camera, links.link(neighbours, camera, chance, evidence))
+        shared = overlap(vectors, camera, stay)
         if self.timed and has_times(gallery):
             travel, neighbours = self._timed(gallery, neighbours, chance, evidence)
             if travel:
                 novel = links.novelty(vectors, neighbours, chance)
                 evidence[:2] = links.partner_evidence(neighbours, novel, camera, chance)[:2]
-        if self.eager:
-            evidence[:2] = 1
+        if shared.at_least > SHARED:
+            evidence[0] = max(evidence[0], np.interp(shared.at_least, OVERLAPPING, links.EVIDENCE))
+        found, evidence = evidence, links.CERTAIN if self.eager else evidence
         if self.whiten and not self.local:
             weights = links.link(neighbours, camera, chance, evidence, novel)
             whitening = _whitening_by_links(vectors, weights) if weights.sum() > 1 else ()
@@ -116,7 +121,7 @@ class Refiner:
         vectors = self.averaged(vectors, links.link(neighbours, camera, chance, evidence))
         back = np.argsort(order)
         neighbours = Neighbours(order[neighbours.rows[back]], neighbours.similarity[back])
-        return Refined(centring, space, travel, vectors[back], neighbours, chance, evidence, shared)
+        return Refined(centring, space, travel, vectors[back], neighbours, chance, found, shared)
 
     def extend(
         self, refined: Refined, gallery: Crops, old: np.ndarray, *, one_way: bool = False
@@ -158,7 +163,7 @@ class Refiner:
 
         def grouped(neighbours: Neighbours) -> np.ndarray:
             # With no doubt about partners: where there are none, the times will prove nothing.
-            weights = links.link(neighbours, camera, chance, np.ones_like(evidence))
+            weights = links.link(neighbours, camera, chance, links.CERTAIN)
             return average_linkage(weights / 2, GROUPED)
 
         group = grouped(by_looks)
@@ -190,7 +195,9 @@ def by_content(gallery: Crops) -> np.ndarray:
     by_time = np.arange(len(gallery)) if gallery.time is None else np.argsort(gallery.time)
     by_time = by_time[np.argsort(codes(gallery.camera)[by_time], kind="stable")]
     content = features.view(f"V{features[0].nbytes}").ravel()
-    return by_time[np.argsort(content[by_time], kind="stable")].astype(np.int32)
+    order = by_time[np.argsort(content[by_time], kind="stable")]
+    # Sums come first, as two embeddings of one picture differ in their last digits.
+    return order[np.argsort(features.sum(1, dtype=float)[order], kind="stable")].astype(np.int32)
 
 
 def _whitening_by_links(vectors: np.ndarray, weights: sparse.csr_array) -> Whitening:

@@ -59,8 +59,6 @@ def principal_axes(left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.
 def leading_coordinates(features: np.ndarray, count: int) -> np.ndarray:
     """Return float32 coordinates along the `count` axes on which the features spread most."""
     centred = (features - features.mean(0, dtype=np.float64).astype(features.dtype)).astype("f4")
-    if features.shape[1] <= count:
-        return centred
     return centred @ principal_axes(centred, centred)[1][:, -count:]
 
 

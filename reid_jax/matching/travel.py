@@ -8,7 +8,9 @@ import numpy as np
 from reid_jax.features import UNKNOWN, Crops
 from reid_jax.labels import codes, groups, natural_order, pairs_within
 
-WEIGHT = 0.05  # Similarity for each nat of evidence.
+# Similarity for each nat of evidence: in a link, and in a search, where the averaged vectors have
+# already taken some of it in.
+WEIGHT, SEARCH_WEIGHT = 0.05, 0.025
 UNUSUAL = 0.1  # The share of people assumed to take any time at all. It bounds the penalty.
 MAX_SIGHTINGS = 8  # Of one person in one camera; more would add only pairs that look alike.
 MAX_LEAVING = 1_000  # Crops of a camera that show what gaps two people have.
@@ -109,7 +111,7 @@ class TravelTimes:
         place = natural_order(np.array(list(self.cameras))).tolist().index
         routes = sorted(self.tables, key=lambda route: tuple(map(place, route)))
         summaries = (self.tables[route].summary.tolist() for route in routes)
-        return [Journey(*route, int(n), *gaps) for route, (n, *gaps) in zip(routes, summaries)]
+        return [Journey(a, b, int(n), *gaps) for (a, b), (n, *gaps) in zip(routes, summaries)]
 
     def knows(self, views: Crops) -> bool:
         """Say whether any view's time and camera give evidence."""
@@ -132,7 +134,7 @@ class TravelTimes:
                 own = np.flatnonzero(views.camera == start)[:, None]
                 evidence[own, columns] = self.evidence(start, end, time[columns] - views.time[own])
         # On a binary grid, sums of bonuses are exact in any order.
-        return np.round(evidence * (WEIGHT * 2**18)) / 2**18
+        return np.round(evidence * (SEARCH_WEIGHT * 2**18)) / 2**18
 
     def arrays(self) -> dict[str, np.ndarray]:
         tables = self.tables.values()

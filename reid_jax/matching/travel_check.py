@@ -20,7 +20,7 @@ from reid_jax.matching.travel import (
 
 FOLDS = 4
 # In nats, summed over groups. By Markov, random times gain x less than e⁻ˣ of the time.
-PROOF = 7.0
+PROOF, ROUTE_PROOF = 7.0, 2.0  # Of all the routes, and then of each.
 REFUTAL = 3.0  # The loss at which labelled people's times count as stale.
 
 
@@ -52,20 +52,21 @@ def judge(
             if table := given.get((start, end)):
                 theirs[start, end] = _gain(table, gaps)
 
-    own, kept, proven = set(), set(), False
+    own, kept, proven, stale = set(), set(), False, False
     for within in (False, True):
         ours_here, theirs_here = (
             {route: gain for route, gain in gains.items() if (route[0] == route[1]) == within}
             for gains in (ours, theirs)
         )
         learnable, borne_out = _proves(ours_here), _proves(theirs_here)
-        refutable = learnable or partnered[int(within)]
-        stale = refutable and sum(theirs_here.values()) < -REFUTAL
+        refutable = learnable or stale or partnered[int(within)]
+        stale |= refutable and sum(theirs_here.values()) < -REFUTAL
         for route in (r for r in given if r[0] <= r[1] and (r[0] == r[1]) == within):
             if not refutable or theirs.get(route, 0) > (REFUTAL if stale else -REFUTAL):
                 kept.add(route)
         if learnable:
-            own |= {r for r, gain in ours_here.items() if gain > max(theirs.get(r, 0), 0)}
+            rivals = {} if stale else theirs
+            own |= {r for r, gain in ours_here.items() if gain > max(rivals.get(r, 0), ROUTE_PROOF)}
         proven |= not within and (learnable or borne_out)
     given = {route: table for route, table in given.items() if (min(route), max(route)) in kept}
     return Verdict(frozenset(own | {(end, start) for start, end in own}), given, proven)

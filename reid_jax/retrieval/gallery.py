@@ -10,7 +10,8 @@ import numpy as np
 from reid_jax.errors import UserError, check_choice
 from reid_jax.features import Crops
 from reid_jax.matching.calibration import strangers
-from reid_jax.matching.methods import METHODS, Method, shortfalls
+from reid_jax.matching.methods import METHODS, Method, ran_without, shortfalls
+from reid_jax.matching.travel import has_times
 from reid_jax.retrieval.crop_ids import crop_ids
 from reid_jax.retrieval.once import Keep, Once
 from reid_jax.retrieval.rankers import Rankers, Scope
@@ -51,12 +52,23 @@ class Gallery:
         methods, self._once = {**METHODS, **(learned or {})}, Once(keep)
         self.rankers = Rankers(crops, self.train, methods, exact, self._once)
         self.cameras = self.rankers.cameras
-        self.methods = [
-            name for name, m in methods.items() if not m.why_unusable(crops, self.train)
-        ]
+        self.methods = [name for name, m in methods.items() if not m.why_unusable(crops)]
         work = len(crops) ** 2 * (crops.features.shape[1] + PAIR_COST)
         refines = "adaptive" in self.methods and (keep or work <= PASSING_WORK)
-        self.default_method = "adaptive" if refines else "unit_mean"
+        self.default_method = "adaptive" if refines else "unit_mean"  # If no time is given.
+
+    def default_for(self, query: Crops) -> str:
+        """Return `adaptive_time` if the query has a time and the gallery's have proved useful."""
+        if self.default_method == "adaptive" and has_times(query) and has_times(self.crops):
+            travel = self.rankers.ranker("adaptive_time").travel
+            if travel and travel.proven:
+                return "adaptive_time"
+        return self.default_method
+
+    @property
+    def default_methods(self) -> list[str]:
+        """Those that any query may get."""
+        return list(dict.fromkeys([self.default_method, self.default_for(self.crops)]))
 
     @functools.cached_property
     def ids(self) -> np.ndarray:
@@ -82,7 +94,10 @@ class Gallery:
 
     def shortfalls(self, method: str) -> list[str]:
         """Return a note if the method lacks one of its parts on this gallery."""
-        return shortfalls({method: self.rankers.method(method)}, self.crops, self.train)
+        own = self.rankers.method(method)
+        if own.travel_times and (part := self.rankers.ranker(method).untimed()):
+            return [ran_without(method, part)]
+        return shortfalls({method: own}, self.train)
 
     def threshold(
         self, method: str, views: Crops, scope: Scope, found: bool = False
@@ -106,7 +121,7 @@ class Gallery:
 
         def make() -> Thresholds:
             kept = self._once.kept("strangers", lambda: {"rows": strangers(people, self.crops)})
-            return Thresholds(self.rankers, people[kept["rows"]], self.default_method)
+            return Thresholds(self.rankers, people[kept["rows"]])
 
         return self._once("thresholds", make)
 

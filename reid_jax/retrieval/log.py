@@ -80,6 +80,9 @@ class Log:
     def studied(self) -> list[sqlite3.Row]:
         return self._query("SELECT id, at, method FROM searches WHERE study ORDER BY id")
 
+    def queries(self) -> list[sqlite3.Row]:
+        return self._query("SELECT id, crop, checksum FROM searches ORDER BY id")
+
     def events(self, search: int) -> list[sqlite3.Row]:
         return self._query("SELECT * FROM events WHERE search = ? ORDER BY id", search)
 

@@ -80,7 +80,7 @@ class Rankers:
 
     def method(self, name: str) -> Method:
         method = method_named(name, self._methods)
-        self.once(("usable", name), lambda: check_usable({name: method}, self.crops, self.train))
+        self.once(("usable", name), lambda: check_usable({name: method}, self.crops))
         return method
 
     def is_exact(self, name: str) -> bool:
@@ -144,5 +144,5 @@ class Rankers:
 def refinement_name(method: Method) -> str:
     """Return the name that a refinement is kept under, whichever fusion it serves."""
     assert method.refinement
-    settings = (*dataclasses.astuple(method.refinement), method.travel_times)
-    return "refined-" + "-".join(str(int(value)) for value in settings)
+    settings = "-".join(str(int(value)) for value in dataclasses.astuple(method.refinement))
+    return f"{'timed' if method.travel_times else 'refined'}-{settings}"

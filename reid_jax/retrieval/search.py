@@ -13,7 +13,7 @@ from reid_jax.errors import UserError, listed
 from reid_jax.features import UNKNOWN, Crops
 from reid_jax.labels import label
 from reid_jax.matching.rank import Ranked
-from reid_jax.matching.travel import with_times
+from reid_jax.matching.travel import has_times, with_times
 from reid_jax.retrieval.gallery import Gallery
 from reid_jax.retrieval.rankers import Scope
 
@@ -59,7 +59,8 @@ class Search:
         Lists keep to the times from `after` up to `before`, and leave out `exclude_cameras`.
         """
         self.gallery, self.query = gallery, _query(gallery, query, query_camera, query_time)
-        self.method = method or gallery.default_method
+        self._chosen = bool(method)
+        self.method = method or gallery.default_for(self.query)
         gallery.rankers.method(self.method)
         excluded = [exclude_cameras] if isinstance(exclude_cameras, str) else exclude_cameras
         excluded = [label(str(camera)) for camera in excluded]
@@ -159,15 +160,21 @@ class Search:
                 notes.append(f"Left out {untimed:,} crops with no time like {times.shown(bound)}.")
         if self.query.time is None and (self.query.camera == UNKNOWN).all():
             return notes
-        rankers = gallery.rankers
-        travel = rankers.method(self.method).travel_times and rankers.ranker(self.method).travel
-        if not travel:
+        method = gallery.rankers.method(self.method)
+        if method.travel_times:
+            travel = gallery.rankers.ranker(self.method).travel
+            if travel and not travel.knows(self.query):
+                cameras = listed(sorted(travel.cameras))
+                notes.append(
+                    f"Travel times need the query's time, and its camera among: {cameras}."
+                )
+        elif not self._chosen and self.method == "adaptive" and has_times(self.query):
+            notes.append("The query's time is not used, as the gallery's have not proved useful.")
+        elif has_times(self.query) or not (method.refinement and method.refinement.centre):
+            unused = "time" if has_times(self.query) else "camera"
             notes.append(
-                f"{self.method} has no use for the query's camera and time, unlike adaptive_time."
+                f"{self.method} has no use for the query's {unused}, unlike adaptive_time."
             )
-        elif not travel.knows(self.query):
-            cameras = listed(sorted(travel.cameras))
-            notes.append(f"Travel times need the query's time, and its camera among: {cameras}.")
         return notes
 
     def _scope(self, camera: str | None) -> Scope:

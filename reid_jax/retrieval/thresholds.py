@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from reid_jax.features import UNKNOWN, Crops
-from reid_jax.labels import codes
+from reid_jax.labels import codes, groups
 from reid_jax.matching.calibration import (
     DRAWS,
     PASSING_TOGETHER,
@@ -16,18 +16,18 @@ from reid_jax.matching.calibration import (
     nearest_crops,
     threshold,
 )
-from reid_jax.matching.rank import Ranker, refiner
+from reid_jax.matching.rank import Ranked, Ranker, refiner
 from reid_jax.matching.travel import with_times
 from reid_jax.retrieval.once import Arrays
 from reid_jax.retrieval.rankers import Rankers, Scope
 
 TIMED_CANDIDATES = 128  # In each camera. Travel times seldom lift a crop to the top from farther.
+KEPT = ("unit_mean", "adaptive", "adaptive_time")  # The defaults. A user's method may be edited.
 
 
 class Thresholds:
-    def __init__(self, rankers: Rankers, impostors: Crops, kept_method: str) -> None:
-        """Only the tables of `kept_method` are kept, as a user's own method may be edited."""
-        self.rankers, self.once, self.kept_method = rankers, rankers.once, kept_method
+    def __init__(self, rankers: Rankers, impostors: Crops) -> None:
+        self.rankers, self.once = rankers, rankers.once
         self.impostors = Impostors(impostors)
 
     def threshold(
@@ -66,31 +66,38 @@ class Thresholds:
         for views, linked in self._usual_tables(name):
             self._table(name, views, Scope(()), linked)
 
-    def carry_over(self, earlier: "Thresholds", new: np.ndarray) -> None:
-        """Make the kept tables from those of this gallery before its `new` places were added."""
-        name, rankers = self.kept_method, self.rankers
+    def carry_over(self, name: str, earlier: "Thresholds", old: np.ndarray) -> None:
+        """Make a method's tables from those of this gallery when it had only the places `old`."""
+        rankers, count = self.rankers, self._candidates(name)
         same_people = np.array_equal(
             earlier.impostors.crops.features, self.impostors.crops.features
         )
-        same_tables = (earlier.rankers.cameras, earlier.kept_method) == (rankers.cameras, name)
-        if not (same_people and same_tables and rankers.is_exact(name)):
+        if not (same_people and earlier.rankers.cameras == rankers.cameras):
             return
-        camera = codes(rankers.by_camera.camera[new], np.array(rankers.cameras))
+        new = np.delete(np.arange(len(rankers.crops)), old)
+        by_camera = groups(codes(rankers.by_camera.camera[new], np.array(rankers.cameras)))
 
         @functools.cache
-        def nearest_new(views: int) -> dict[int, np.ndarray]:
+        def nearest_new(views: int, index: int) -> Ranked:
             searches = self.impostors.searches(views)
-            sets = np.arange(len(searches)).reshape(-1, views)
-            distances = rankers.ranker(name).compare(searches, new)(sets, None)
-            return {
-                c: distances[:, camera == c].min(1, keepdims=True) for c in set(camera.tolist())
-            }
+            return nearest_crops(
+                rankers.ranker(name), searches, views, new[by_camera[index]], count
+            )
 
-        for views, linked in self._usual_tables(name):
-            table = dict(earlier._table(name, views, Scope(()), linked))
-            for index, distances in nearest_new(views).items() if len(new) else ():
-                table[f"distances-{index}"] = np.minimum(table[f"distances-{index}"], distances)
+        for views, linked in self._usual_tables(name) if rankers.is_exact(name) else ():
+            before, table = earlier._table(name, views, Scope(()), linked), {}
+            for index in range(len(rankers.cameras)):
+                found = [Ranked(old[before[f"rows-{index}"]], before[f"distances-{index}"])]
+                if index < len(by_camera) and len(by_camera[index]):
+                    found.append(nearest_new(views, index))
+                rows, distances = map(np.hstack, zip(*found))
+                best = np.argsort(distances, axis=1, kind="stable")[:, :count]
+                table[f"rows-{index}"] = np.take_along_axis(rows, best, 1).astype(np.int32)
+                table[f"distances-{index}"] = np.take_along_axis(distances, best, 1)
             self.once.kept(_key(name, views, linked), table.copy)
+
+    def _candidates(self, name: str) -> int:
+        return TIMED_CANDIDATES if self.rankers.method(name).travel_times else 1
 
     def _usual_tables(self, name: str) -> Iterator[tuple[int, bool]]:
         kinds = self._kinds(name, Scope(tuple(self.rankers.cameras[:1])))
@@ -108,23 +115,23 @@ class Thresholds:
 
     def _table(self, name: str, views: int, scope: Scope, linked: bool) -> Arrays:
         """Return, by camera, the crops that are nearest to each impostor's search."""
-        rankers, method = self.rankers, self.rankers.method(name)
+        rankers, count = self.rankers, self._candidates(name)
 
         def measure() -> Arrays:
             ranker = self._with_impostors(name) if linked else rankers.ranker(name)
             searches = self.impostors.searches(views)
-            count = TIMED_CANDIDATES if method.travel_times else 1
             table = {}
             for index, camera in enumerate(rankers.cameras):
                 if len(rankers.rows(own := scope.within(camera))):
                     found = nearest_crops(ranker, searches, views, rankers.places(own), count)
-                    table[f"distances-{index}"] = found.distances
-                    if method.travel_times:
-                        table[f"rows-{index}"] = found.rows
+                    table[f"distances-{index}"], table[f"rows-{index}"] = (
+                        found.distances,
+                        found.rows,
+                    )
             return table
 
         key = _key(name, views, linked)
-        if name == self.kept_method and not scope.has_window:
+        if name in KEPT and not scope.has_window:
             return self.once.kept(key, measure)
         return self.once((key, scope.after, scope.before), measure)
 

@@ -18,6 +18,7 @@ from reid_jax.features import Crops
 from reid_jax.labels import codes
 from reid_jax.matching.methods import METHODS
 from reid_jax.matching.rank import refiner
+from reid_jax.matching.travel import has_times
 from reid_jax.retrieval.gallery import Gallery
 from reid_jax.retrieval.once import Arrays
 from reid_jax.retrieval.rankers import refinement_name
@@ -112,19 +113,23 @@ def _build(folder: Path, catalogue: Catalogue, old: Index | None) -> None:
         gallery = index.gallery()
         if old:
             _carry_over(old.gallery(), gallery, index, rows)
-        gallery.prepare(gallery.default_method)
+        for name in gallery.default_methods:
+            gallery.prepare(name)
 
 
 def _carry_over(before: Gallery, now: Gallery, index: Index, rows: np.ndarray) -> None:
     """Link in the new crops, and calibrate against them alone. `rows` has the old ones first."""
-    old, new = np.split(rows, [len(before.crops)])
-    if now.default_method == "adaptive":
-        method, refined = METHODS["adaptive"], before.rankers.ranker("adaptive").refined
+    old = rows[: len(before.crops)]
+    names = ["adaptive", "adaptive_time"][: 1 + has_times(before.crops)]
+    for name in names if now.default_method == "adaptive" else ():
+        method, refined = METHODS[name], before.rankers.ranker(name).refined
         assert refined
+        refined = refined._replace(centring=refined.centring.grown(now.crops, old))
         refined = refiner(method, now.train).extend(refined, now.crops.anonymous(), old)
         _save(index.folder / refinement_name(method), refined.arrays())
     if (earlier := before.thresholds()) and (thresholds := now.thresholds()):
-        thresholds.carry_over(earlier, np.sort(new))
+        for name in set(now.default_methods) & set(before.default_methods):
+            thresholds.carry_over(name, earlier, old)
 
 
 def _read(catalogue: Catalogue, split: str, since: int) -> Arrays:

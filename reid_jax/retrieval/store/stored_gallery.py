@@ -18,8 +18,10 @@ from reid_jax.matching.distances import blocks
 from reid_jax.progress import note
 from reid_jax.retrieval.crop_ids import crop_ids
 from reid_jax.retrieval.gallery import FALSE_MATCH_RATE, Gallery
+from reid_jax.retrieval.known_pairs import KnownPairs, known_pairs
 from reid_jax.retrieval.log import Log
 from reid_jax.retrieval.search import Time
+from reid_jax.retrieval.sightings import Sighting, sightings
 from reid_jax.retrieval.store import index
 from reid_jax.retrieval.store.catalogue import Catalogue, Entry
 from reid_jax.retrieval.store.sources import Source
@@ -169,6 +171,14 @@ class StoredGallery:
         from reid_jax.retrieval.run import INT8
 
         return model.with_int8_at(files.absolute(self._model_folder / INT8))
+
+    def people(self) -> Sequence[Sequence[Sighting]]:
+        """Group the searchable crops into people, and return each one's sightings in time order."""
+        return sightings(*self.catalogue.searchable(), self._logs())
+
+    def known_pairs(self, crops: Crops, ids: np.ndarray) -> KnownPairs:
+        """Return the console's confirmations and rejections, as rows of some of its crops."""
+        return known_pairs(self._logs(), crops, ids)
 
     def log(self, path: str | None = None) -> Log:
         """Open the console's log. One that lies elsewhere is noted, so that `remove` finds it."""
