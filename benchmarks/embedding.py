@@ -2,7 +2,7 @@
 
     python benchmarks/embedding.py FOLDER_OF_JPEGS
 
-It needs torchreid, torchvision and openvino. The models are torchreid's; OSNet's weights are random.
+It needs torchreid, torchvision and openvino. OSNet's weights are random.
 Each contender has a process of its own, and they take turns for several rounds, of which the best
 counts. All decode and resize with Pillow. The peers try several batch sizes and ways to share the
 cores, and run with their best.

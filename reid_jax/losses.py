@@ -24,6 +24,16 @@ def batch_hard_triplet(features: Array, person: Array, margin: float | None) -> 
     return jax.nn.softplus(gap) if margin is None else jax.nn.relu(gap + margin)
 
 
+def contrastive(logits: Array, positive: Array, compared: Array) -> Array:
+    """Return each row's cross-entropy against an even target over its positives.
+
+    All three are [batch, proxies]. The softmax spans those `compared`, which include the positives.
+    With a proxy for each person and camera, it is the loss of Wang et al. (arXiv:2012.10674).
+    """
+    total = jax.nn.logsumexp(logits, axis=1, where=compared)
+    return total - logits.mean(1, where=positive)
+
+
 def hard_fusion_distances(fused: Array, positives: Array, person: Array) -> tuple[Array, Array]:
     """Return each step's distance to its own positive, and to the nearest of another person.
 

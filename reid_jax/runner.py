@@ -8,7 +8,7 @@ from typing import Any
 from reid_jax import devices, files
 from reid_jax.errors import check_choice
 from reid_jax.evaluation.results_file import results_content
-from reid_jax.experiments import operator_loop, protocols, provenance
+from reid_jax.experiments import adaptation, operator_loop, protocols, provenance
 from reid_jax.experiments.config import Config
 from reid_jax.experiments.earlier import earlier_configs
 from reid_jax.experiments.idle_flags import refuse_idle_flags
@@ -20,8 +20,11 @@ from reid_jax.progress import note
 from reid_jax.report import page
 from reid_jax.report.protocol_sections import run_notes
 from reid_jax.report.sections import as_text
+from reid_jax.retrieval.run import Run
+from reid_jax.training.adaptation import AdaptSettings
+from reid_jax.training.unlabelled import Unlabelled
 from reid_jax.workdir.manifests import Manifest
-from reid_jax.workdir.stages import claimed
+from reid_jax.workdir.stages import claimed, inputs_of
 
 
 def _protocol(pipeline: Pipeline) -> Outcome:
@@ -34,6 +37,7 @@ EXPERIMENTS: dict[str, Callable[[Pipeline], Outcome]] = {
     "cmc": _protocol,
     "fsp": _protocol,
     "vsp": _protocol,
+    "adapt": adaptation.measure,
     "studies": studies.measure,
     "operator_loop": operator_loop.measure,
     "hierarchical": hierarchical.measure,
@@ -59,6 +63,34 @@ def run(
         pipeline, outcome = _measure(config, folder, eval_only, flagged)
         if devices.is_leader():
             _publish(outcome, pipeline, name)
+
+
+def adapt(
+    source: str,
+    out: str,
+    model: str | None = None,
+    steps: int = 0,
+    seed: int = 0,
+    skip_bad_images: bool = False,
+) -> None:
+    """Adapt a model to unlabelled crops, and write the result as a run."""
+    config = Config("adapt", seed=seed, adapt=AdaptSettings(steps=steps))
+    devices.join_hosts()
+    devices.cache_compiled_code()
+    site, workdir = Unlabelled.read(source, skip_bad_images), files.absolute(out)
+    start = site.gallery.model if site.gallery and model is None else Run.load(model)
+    with claimed(workdir):
+        adapted = adaptation.adapt(site, start, config, workdir)
+        settings = {"model": start.name, "seed": seed, "adapt": inputs_of(adapted.folder)["adapt"]}
+        meta = {
+            "config": {"experiment": "adapt", "recipe": "adapt", **settings},
+            "data": site.dataset.title,
+            "notes": [*site.dataset.notes, adapted.verdict],
+            "steps_trained": adapted.steps_trained,
+        }
+        outcome = Outcome([], adapted.sections, extra={"adaptation": adapted.findings})
+        if devices.is_leader():
+            _write(outcome, meta, {"backbone": adapted.folder}, workdir, "adapt", start.name)
 
 
 def _measure(
@@ -90,17 +122,28 @@ def _publish(outcome: Outcome, pipeline: Pipeline, name: str) -> None:
         "models": provenance.models(pipeline),
         "data": data,
         "notes": record.notes,
-        "skipped_queries": outcome.skipped_queries,
         "steps_trained": record.steps_trained,
-        "devices": devices.describe(),
     }
+    subject = config.model or config.recipe or "demo"
+    _write(outcome, meta, record.stages, pipeline.workdir, name, subject)
+
+
+def _write(
+    outcome: Outcome,
+    meta: dict[str, Any],
+    stages: dict[str, files.Path],
+    workdir: files.Path,
+    name: str,
+    subject: str,
+) -> None:
+    meta = meta | {"skipped_queries": outcome.skipped_queries, "devices": devices.describe()}
     notes = run_notes(meta)
-    print(as_text(outcome.sections), "\n".join(notes), sep="\n\n")
+    print(*filter(None, (as_text(outcome.sections), "\n".join(notes))), sep="\n\n")
     results = results_content(outcome.rows, meta, **outcome.extra)
-    out = pipeline.workdir / name
-    Manifest(record.stages, results).save(pipeline.workdir, name)
+    out = workdir / name
+    Manifest(stages, results).save(workdir, name)
     files.write_json(out / "results.json", results)
-    title = f"{name}: {config.model or config.recipe or 'demo'}"
+    title = f"{name}: {subject}"
     settings = json.dumps(results["meta"], indent=2, ensure_ascii=False)
     files.write(out / "report.html", page.render(title, notes, outcome.sections, settings))
     note(f"Wrote {out / 'results.json'} and {out / 'report.html'}")

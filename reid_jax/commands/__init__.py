@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator
 
 from reid_jax.commands import (
+    adapt,
     embed,
     export,
     extract,
@@ -22,7 +23,20 @@ from reid_jax.commands import (
 )
 from reid_jax.errors import UserError
 
-VERBS = (run, models, inspect, score, prepare, extract, embed, gallery, search, serve, export)
+VERBS = (
+    run,
+    models,
+    inspect,
+    score,
+    prepare,
+    extract,
+    embed,
+    gallery,
+    adapt,
+    search,
+    serve,
+    export,
+)
 
 
 def _report_unraisable(unraisable: "sys.UnraisableHookArgs") -> None:

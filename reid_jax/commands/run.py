@@ -6,7 +6,7 @@ import importlib.util
 import json
 import os
 
-CONFIGS = ("cmc", "fsp", "vsp", "studies", "operator_loop", "hierarchical")
+CONFIGS = ("cmc", "fsp", "vsp", "adapt", "studies", "operator_loop", "hierarchical")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

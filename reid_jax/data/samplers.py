@@ -49,6 +49,26 @@ class PKSampler:
         return np.resize(rng.permutation(rows), self.images)
 
 
+class AcrossCameras(PKSampler):
+    """Each person's images come from as many of their cameras as can be."""
+
+    def __init__(
+        self, person: np.ndarray, camera: np.ndarray, people: int, images: int, seed: int
+    ) -> None:
+        super().__init__(person, people, images, seed)
+        self.camera = camera
+
+    def _images(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        cameras = [
+            rng.permutation(rows[self.camera[rows] == c])
+            for c in rng.permutation(np.unique(self.camera[rows]))
+        ]
+        in_turn = np.argsort(
+            np.concatenate([np.arange(len(own)) for own in cameras]), kind="stable"
+        )
+        return np.resize(np.concatenate(cameras)[in_turn], self.images)
+
+
 class CrossCameraPairs(PKSampler):
     """Two images of each person, from two cameras if possible. A probe goes first."""
 

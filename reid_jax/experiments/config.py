@@ -13,6 +13,7 @@ from reid_jax.experiments.recipes import RECIPES, SIAMESE_RECIPES
 from reid_jax.matching.methods import check_names
 from reid_jax.retrieval.operator import Operator
 from reid_jax.settings import build
+from reid_jax.training.adaptation import AdaptSettings
 from reid_jax.training.backbone import BackboneSettings
 from reid_jax.training.fit import Loop
 from reid_jax.training.fusion import FusionSettings
@@ -74,6 +75,7 @@ class Config:
     backbone: BackboneSettings = field(default_factory=BackboneSettings)
     fusion: FusionSettings = field(default_factory=FusionSettings)
     eval: EvalSettings = field(default_factory=EvalSettings)
+    adapt: AdaptSettings = field(default_factory=AdaptSettings)
     studies: StudySettings = field(default_factory=StudySettings)
     operator: Operator = field(default_factory=Operator)
     siamese: SiameseSettings = field(default_factory=SiameseSettings)
@@ -85,6 +87,8 @@ class Config:
     def check_data(self) -> None:
         """Refuse data and a recipe that do not go together."""
         data, recipe = self.data, self.recipe
+        if self.experiment == "adapt" and (data.features or recipe or not self.model):
+            raise UserError("`adapt` takes a model and images, and no recipe or feature file.")
         if data.root and data.features:
             raise UserError("Give data.root or data.features, not both.")
         for_images = ("test_people", "resplit", "validation", "skip_bad_images")

@@ -33,7 +33,9 @@ def _idle(pipeline: Pipeline, names: list[str]) -> Iterator[tuple[tuple[str, ...
     config, data = pipeline.config, pipeline.config.data
     if config.model:
         sections = borrowed_sections(config)
-        loop = ("train.", "data.feed") if "fusion" in sections else ()
+        loop = (
+            ("train.", "data.feed") if "fusion" in sections and config.experiment != "adapt" else ()
+        )
         starts = (*(f"{section}." for section in sections), *loop, "data.held_out", "cascade.grid")
         yield starts, f"{config.model} is already trained"
     if data.features:

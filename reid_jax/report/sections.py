@@ -40,7 +40,7 @@ class Plot:
 
 @dataclass(frozen=True)
 class Strip:
-    """One ranked list: the views that asked, and the top crops with whether each is right."""
+    """A row of crops. A ranked list also has the views that asked, and which crops are right."""
 
     label: str
     views: Sequence[bytes]

@@ -191,9 +191,7 @@ class Run:
         """Write all that searching needs of this run, where `load` reads it."""
         for name in set(GRUS) & set(self.stages):
             StoredModel.load(self.stages[name]).save(folder / name)
-        if self.training_signatures is not None:
-            with files.replacing(folder / SIGNATURES) as file:
-                np.save(file, self.training_signatures)
+        save_signatures(folder, self.training_signatures)
         if self.int8:
             files.write(folder / INT8, self.int8.graph)
         if isinstance(self.model, OnnxModel):
@@ -241,6 +239,12 @@ class Run:
         """Return the features of the data that the backbone trained on, if they are at hand."""
         path = self.stages.get("home_features") or self.stages.get("features")
         return self.with_int8(None).features(path) if path and path.exists() else None
+
+
+def save_signatures(folder: files.Path, trained_on: np.ndarray | None) -> None:
+    if trained_on is not None:
+        with files.replacing(folder / SIGNATURES) as file:
+            np.save(file, trained_on)
 
 
 def int8_beside(features: files.PathLike) -> files.Path:

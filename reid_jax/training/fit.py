@@ -15,7 +15,7 @@ from reid_jax import devices, files
 from reid_jax.data.feeds import Feed
 from reid_jax.errors import UserError, check_range
 from reid_jax.progress import note, progress_bar
-from reid_jax.training.trainer import Task, Trainer, Variables
+from reid_jax.training.trainer import State, Task, TaskInRounds, Trainer, Variables
 from reid_jax.workdir.checkpoints import Checkpoints
 from reid_jax.workdir.stages import Stage
 
@@ -60,12 +60,15 @@ def fit(
         if first:
             state = checkpoints.restore(state)
             note(f"Resuming {task.name} from step {first:,}.")
-        batches = Feed(feed, task.source, task.sample, length)
-        chunks = batches.chunks(range(first, total, length))
-        chunk, saved_at = next(chunks, None), time.monotonic()
+        batches, chunk, saved_at = None, None, time.monotonic()
         with progress_bar(task.name, total, "step", first) as bar:
-            while chunk is not None:
-                steps = min(length, total - step)
+            while step < total:
+                if batches is None or chunk is None:
+                    state, end = _round(task, state, step)
+                    batches = batches or Feed(feed, task.source, task.sample, length)
+                    chunks = batches.chunks(range(step, end, length))
+                    chunk = next(chunks)
+                steps = min(length, end - step)
                 traced = loop.profile and step == (
                     first + length if total - first > length else first
                 )
@@ -90,6 +93,18 @@ def fit(
                     note(f"Stopping {task.name} at step {step:,}. The same command resumes it.")
                     raise SystemExit(PREEMPTED)
     return jax.device_get(state.variables), step - first
+
+
+def _round(task: Task, state: State, step: int) -> tuple[State, int]:
+    """Begin or resume a step's round, and return where it ends. Most tasks have one round."""
+    if not isinstance(task, TaskInRounds):
+        return state, task.settings.steps
+    variables = jax.device_get(state.variables)
+    if step % task.round_length == 0:
+        variables = task.begin_round(variables, step)
+        state = state._replace(variables=devices.replicate(variables))
+    task.follow(variables)
+    return state, min(step - step % task.round_length + task.round_length, task.settings.steps)
 
 
 def _refuse_nan(task: Task, losses: np.ndarray, start: int, saved: int) -> None:

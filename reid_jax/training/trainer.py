@@ -1,6 +1,6 @@
 """What a task is, and the compiled call that trains it for many steps."""
 
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
@@ -35,6 +35,19 @@ class Task(Protocol):
 
         `batch` is what `sample` gave, with the source's `items` at its `rows`.
         """
+
+
+@runtime_checkable
+class TaskInRounds(Protocol):
+    """A task whose batches depend on what it has learned, such as one that clusters its data."""
+
+    round_length: int
+
+    def begin_round(self, variables: Variables, step: int) -> Variables:
+        """Return the variables with what the round's batches follow from, for checkpoints."""
+
+    def follow(self, variables: Variables) -> None:
+        """Make `sample` give the batches of the round that these variables are in."""
 
 
 class State(NamedTuple):
@@ -78,7 +91,8 @@ class Trainer:
         logs = {name: jnp.zeros(len(chunk["rows"])) for name in step.eval_shape(state, first)[1]}
         state, logs = lax.fori_loop(first, steps, body, (state, logs))
         # The last update can spoil the weights though its own loss was finite.
-        finite = jnp.isfinite(optax.tree.norm(state.variables))
+        floats = [leaf for leaf in jax.tree.leaves(state.variables) if leaf.dtype.kind != "i"]
+        finite = jnp.isfinite(optax.tree.norm(floats))
         logs["loss"] = logs["loss"].at[steps - 1].add(jnp.where(finite, 0, jnp.nan))
         return state, logs
 

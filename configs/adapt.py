@@ -1,0 +1,17 @@
+"""Adapts a model to a data set's training images with their labels hidden, and scores the test.
+
+    reid-jax run adapt --config.model=MODEL --config.data.root=DIR
+
+Add --config.adapt.times=false to hide the times too. Figures and run times: docs/adapt.md.
+"""
+
+from ml_collections import ConfigDict
+
+from reid_jax.experiments.config import base_config
+from reid_jax.models.published import DEFAULT
+
+
+def get_config(recipe: str = "") -> ConfigDict:
+    config = base_config("adapt", recipe, "adapt")
+    config.model = DEFAULT
+    return config
