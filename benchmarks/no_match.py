@@ -1,4 +1,4 @@
-"""How often "no match" errs at a chosen 5%, on galleries of many shapes, with one view.
+"""How often "no match" errs at a chosen 5%, with the default method and one view.
 
     python benchmarks/no_match.py FEATURES.npz ... [--calibration-people 10] [--same-frame]
 
@@ -68,7 +68,7 @@ def errors(gallery, name, query, filmed, camera=None):
     }
 
 
-def measure(shape, queries, pool, train, held_out):
+def measure(shape, queries, pool, held_out):
     rng, found = np.random.default_rng(0), {}
     for _ in range(args.draws):
         source = pool if held_out is None else held_out
@@ -82,11 +82,10 @@ def measure(shape, queries, pool, train, held_out):
         absent = ~np.isin(query.person, filmed.person)
         some = [rng.permutation(np.flatnonzero(kind))[:TIMED] for kind in (absent, ~absent)]
         some = query[np.concatenate(some)]
-        gallery = Gallery(told, train=train, held_out=impostors)
+        gallery = Gallery(told, held_out=impostors)
         searches = {"default": (gallery.default_method, untimed, filmed)}
         if shape.cameras != "person" and not args.same_frame:
-            searches["timed"] = "adaptive_time", some, filmed
-            searches["untimed"] = "adaptive_time", untimed, filmed
+            searches["timed"] = gallery.default_for(some), some, filmed
             for camera in gallery.cameras if len(gallery.cameras) > 1 else ():
                 searches[f"camera {camera}"] = (*searches["default"], camera)
         for column, search in searches.items():
@@ -101,8 +100,7 @@ def measure(shape, queries, pool, train, held_out):
 
 COLUMNS = {
     "the default": [("default", "absent"), ("default", "misses")],
-    "`adaptive_time`": [("timed", "absent"), ("timed", "misses")],
-    "the same, a query with no time": [("untimed", "absent"), ("untimed", "misses")],
+    "with the query's time": [("timed", "absent"), ("timed", "misses")],
     "one camera: absent / elsewhere / misses": [
         ("camera", kind) for kind in ("absent", "elsewhere", "misses")
     ],
@@ -111,7 +109,7 @@ for path in args.files:
     print(f"\n{path}\n")
     print_row("people × crops, cameras", *COLUMNS)
     features = FeatureSet.load(path)
-    data = *pools(path), features.training(held_out=True)
+    data = *pools(path)[:2], features.training(held_out=True)
     for shape in (Shape(people, *kind) for people in args.sizes for kind in KINDS):
         rates = measure(shape, *data)
         cells = (
