@@ -5,6 +5,7 @@
 --training takes the training people, held-out ones if there are any. --parts leaves out each part
 in turn. --sharing gives the overlap of galleries whose cameras share people, and of others.
 --times gives the time and memory with that many times the crops, in place of all else.
+--queries adds the queries, for a data set whose gallery is one camera.
 """
 
 import argparse
@@ -39,7 +40,7 @@ SHARING = [(0, "all"), (4, "pairs"), (2, "pairs"), (0, "apart"), (1, "all")]
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
 parser.add_argument("files", nargs="+")
-for flag in ("--training", "--parts", "--sharing"):
+for flag in ("--training", "--queries", "--parts", "--sharing"):
     parser.add_argument(flag, action="store_true")
 parser.add_argument("--times", type=int)
 args = parser.parse_args()
@@ -122,6 +123,7 @@ for path in args.files:
         if args.training
         else features["gallery"]
     )
+    crops = crops + features["query"] if args.queries else crops
     print(f"\n{path}\n")
     print_row("", "precision", "recall", "F", "people", "overlap", "core-seconds")
     if args.times:

@@ -231,6 +231,18 @@ def test_the_consoles_decisions_are_known_pairs(site, capsys, stored):
         assert sorted(different.tolist()) == sorted([[query, partner], [stranger, partner]])
 
 
+def test_a_tracks_name_holds_only_in_its_source(site):
+    others = feature_arrays(seed=1, width=32, noise=0.3)
+    others["gallery_track"] = np.strings.add("=", others["gallery_person"].astype(str))
+    others["gallery_person"] += 100
+    np.savez(site.parent / "more.npz", **{k: v for k, v in others.items() if "gallery" in k})
+    stored = StoredGallery(site)
+    stored.add(site.parent / "more.npz")
+    truth = [entry.person for entry in stored.list()]
+    pairs = [(each.person, truth[each.row]) for own in stored.people() for each in own]
+    assert bcubed(*np.transpose(pairs)).precision > 0.95
+
+
 def test_a_missing_or_empty_gallery_is_explained(site):
     assert "holds no gallery" in refusal("gallery", "people", site / "nothing")
     StoredGallery(site).remove(camera=list("0123"))

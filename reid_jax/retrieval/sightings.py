@@ -1,5 +1,6 @@
 """The people of a gallery, each as their sightings in time order."""
 
+import dataclasses
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -26,11 +27,17 @@ class Sighting(NamedTuple):
     row: int  # In the feature file's gallery, or in `gallery list`, from 0.
 
 
-def sightings(crops: Crops, ids: np.ndarray, logs: Iterable[str] = ()) -> list[list[Sighting]]:
+def sightings(
+    crops: Crops, ids: np.ndarray, logs: Iterable[str], sources: np.ndarray | None = None
+) -> list[list[Sighting]]:
     """Group crops into people, keeping to the decisions in the console's logs."""
     from reid_jax.matching.people import find_people  # SciPy is slow to import.
 
-    people = find_people(crops, **known_pairs(logs, crops, ids)._asdict())
+    told = crops
+    if crops.track is not None and sources is not None:  # Each source names its own tracks.
+        track = codes(sources).astype(np.int64) * len(crops) + codes(crops.track)
+        told = dataclasses.replace(crops, track=np.where(crops.track == "", "", track.astype(str)))
+    people = find_people(told, **known_pairs(logs, crops, ids)._asdict())
     time = np.zeros(len(crops)) if crops.time is None else crops.time
     order = np.lexsort((codes(crops.camera), time))  # Unknown times come last.
     by_person = sorted(groups(people.person[order]), key=lambda places: places[0])

@@ -101,18 +101,19 @@ class Catalogue:
                 joined += vector
         return np.frombuffer(joined, "<f4").reshape(-1, self.fact("width", 1))
 
-    def searchable(self) -> tuple[Crops, np.ndarray]:
-        """Return the gallery's crops, as they were added and with no person, and their ids."""
+    def searchable(self) -> tuple[Crops, np.ndarray, np.ndarray]:
+        """Return the gallery's crops as they were added, with no person; their ids; and sources."""
         with self.transaction() as database:  # One statement, so that a writer cannot come between.
-            sql = "SELECT id, camera, track, path, checksum, time, vector "
+            sql = "SELECT id, source, camera, track, path, checksum, time, vector "
             sql += "FROM crops JOIN vectors USING (number) WHERE split = 'gallery' ORDER BY number"
             if not (rows := database.execute(sql).fetchall()):
                 raise UserError(f"{self.path.parent} has no searchable crops. Add some.")
         *texts, times, vectors = zip(*rows)
-        ids, camera, track, path, checksum = map(np.array, texts)
+        ids, sources, camera, track, path, checksum = map(np.array, texts)
         features = np.frombuffer(b"".join(vectors), "<f4").reshape(len(ids), -1)
         time = np.array(times, float)
-        return Crops(features, camera, time=time, path=path, track=track, checksum=checksum), ids
+        crops = Crops(features, camera, time=time, path=path, track=track, checksum=checksum)
+        return crops, ids, sources
 
     def last_crop(self) -> int:
         """Return the number of the crop that came last. No number is used twice."""

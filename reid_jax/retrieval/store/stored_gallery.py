@@ -174,7 +174,8 @@ class StoredGallery:
 
     def people(self) -> Sequence[Sequence[Sighting]]:
         """Group the searchable crops into people, and return each one's sightings in time order."""
-        return sightings(*self.catalogue.searchable(), self._logs())
+        crops, ids, sources = self.catalogue.searchable()
+        return sightings(crops, ids, self._logs(), sources)
 
     def known_pairs(self, crops: Crops, ids: np.ndarray) -> KnownPairs:
         """Return the console's confirmations and rejections, as rows of some of its crops."""
