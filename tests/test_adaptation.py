@@ -17,7 +17,7 @@ from reid_jax.retrieval.known_pairs import KnownPairs
 from reid_jax.training import adaptation, fit, unlabelled
 from reid_jax.training.unlabelled import Unlabelled
 
-STEPS = ["--steps", 12]
+STEPS = ["--steps", 16]
 
 
 @pytest.fixture(scope="module")

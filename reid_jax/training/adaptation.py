@@ -36,7 +36,7 @@ HEADS = {"fc512": "fc_bn", "plain": "neck"}
 
 LEARNING_RATES = {"osnet": 1.5e-3, "vit": 2e-5, "dinov2": 2e-5}  # By the start of a trunk's name.
 RESNET_LEARNING_RATE = 3.5e-4
-EPOCHS, MAX_STEPS = 22, 4_400
+EPOCHS, MAX_STEPS = 25, 10_000
 
 
 @dataclass(frozen=True)
@@ -46,12 +46,13 @@ class AdaptSettings(Optimisation):
     schedule: str = "cosine"
     warmup: float = 0.05
     weight_decay: float = 0.05
-    rounds: int = 6  # Each begins by grouping the crops anew.
+    rounds: int = 8  # Each begins by grouping the crops anew.
     times: bool = True  # Use the crops' times, where they have any.
-    people_per_batch: int = 16
+    people_per_batch: int = 8
     images_per_person: int = 4
     temperature: float = 0.06
     momentum: float = 0.8  # The share of a proxy that stays when it is updated.
+    flip_average: bool = True  # The adapted model averages a crop's feature with its mirror's.
     camera_proxies: bool = True  # Or one proxy for each person.
     frozen: str = EARLY_LAYERS  # A pattern of the trunk's modules that do not train.
     augment: Augmentation = field(default_factory=lambda: Augmentation(shift=0.04, erase=0.5))
@@ -95,7 +96,9 @@ class AdaptTask:
             build(Architecture, start.architecture), stored_size=source.shape[1:3]
         )
         self.start = dataclasses.replace(start, architecture=keyed(own))
-        adapted = dataclasses.replace(own, head=HEADS.get(own.head, own.head), unit_length=True)
+        adapted = dataclasses.replace(
+            own, head=HEADS.get(own.head, own.head), unit_length=True, flip_average=False
+        )
         self.model = Backbone(adapted, dtype=dtype)
 
     def initial_variables(self, key: Array) -> Variables:
@@ -122,7 +125,9 @@ class AdaptTask:
         return {**variables, "params": params, "frozen": frozen, "proxies": proxies}
 
     def begin_round(self, variables: Variables, step: int) -> Variables:
-        found = cluster(self.site, self.source, self.trained(variables) if step else self.start)
+        found = cluster(
+            self.site, self.source, self._in_training(variables) if step else self.start
+        )
         if not step:
             check_clusters(found, self.settings.people_per_batch)
         elif found.travellers < self.settings.people_per_batch:
@@ -180,6 +185,12 @@ class AdaptTask:
         return loss.mean(), ({**changed, "proxies": proxies}, {"people": person.max() + 1})
 
     def trained(self, variables: Variables) -> StoredModel:
+        mirrored = dataclasses.replace(
+            self.model.architecture, flip_average=self.settings.flip_average
+        )
+        return StoredModel("backbone", keyed(mirrored), _whole(variables))
+
+    def _in_training(self, variables: Variables) -> StoredModel:
         return StoredModel("backbone", keyed(self.model.architecture), _whole(variables))
 
 
