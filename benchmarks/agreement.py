@@ -59,7 +59,9 @@ def backbone(args, dataset):
     task = BackboneTask(settings, source, dataset.records.person, 0, dtype)
 
     def embed(variables):
-        return Embedder(task.trained(variables), precision).embed_rows(source.read, EMBEDDED)
+        return (
+            Embedder(task.trained(variables), precision).in_jax().embed_rows(source.read, EMBEDDED)
+        )
 
     return task, embed
 

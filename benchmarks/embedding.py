@@ -53,14 +53,11 @@ def in_batches(function, batch, threads):
 
 def ours(folder, name, paths, precision):
     from reid_jax import Run
-    from reid_jax.retrieval.engines import JaxEngine
 
     run = Run.load(folder / "model.pth")
     if precision == "int8":
         run = run.calibrated(lambda row: Path(paths[row]).read_bytes(), len(paths))
-    if precision == "jax":
-        run.embedder.engine = JaxEngine(run.exact.architecture, run.backbone.variables, "float32")
-    yield run.embed
+    yield run.embedder.in_jax().embed if precision == "jax" else run.embed
 
 
 def torchreid(folder, name, paths, precision):

@@ -10,7 +10,6 @@ from flax.traverse_util import flatten_dict
 from pytorch import seeded
 
 from reid_jax import Run, UserError
-from reid_jax.retrieval.engines import JaxEngine
 
 
 def state(path, **settings):
@@ -35,8 +34,7 @@ def test_each_family_gives_its_own_tools_features(name, tmp_path):
 @pytest.mark.parametrize("name", ["osnet_ain_x0_25", "fast_reid_sbs_R50-ibn"])
 def test_jax_gives_them_too(name, tmp_path):
     run = Run.load(seeded.checkpoint(name, tmp_path))
-    run.embedder.engine = JaxEngine(run.embedder.architecture, run.backbone.variables, "float32")
-    assert_as_its_tool(name, run.embed(seeded.CROPS))
+    assert_as_its_tool(name, run.embedder.in_jax().embed(seeded.CROPS))
 
 
 def test_what_a_file_does_not_record_is_said_until_it_is_stated(tmp_path, capsys):

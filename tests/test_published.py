@@ -174,6 +174,6 @@ def watch(event, details):
         print(os.environ.get("ORT_DISABLE_TELEMETRY"), flush=True)
         os._exit(0)
 sys.addaudithook(watch)
-import reid_jax.retrieval.run
+import reid_jax.onnx.int8
 """
     assert python(code) == "1\n"

@@ -62,7 +62,10 @@ def test_both_feeds_give_the_same_losses(one_device):
 
 
 def test_four_devices_give_one_devices_losses_and_features(one_device):
-    four = figures(python(LOSSES, "resident", env=os.environ | {"JAX_NUM_CPU_DEVICES": "4"}))
+    no_onnx = "import sys; sys.modules.update(onnx=None, onnxruntime=None)"  # As on a bare host.
+    four = figures(
+        python(no_onnx + LOSSES, "resident", env=os.environ | {"JAX_NUM_CPU_DEVICES": "4"})
+    )
     assert (one_device[0], four[0]) == (1, 4)
     np.testing.assert_allclose(four[1:], one_device[1:], rtol=1e-5, atol=1e-5)
 

@@ -11,11 +11,11 @@ import numpy as np
 import onnx
 from jax.extend.core import ClosedJaxpr, Literal
 
-from reid_jax.errors import UserError
 from reid_jax.models.backbone import Architecture, Backbone
 from reid_jax.models.convolution import standard_operations
 from reid_jax.models.norm import EPSILON
 from reid_jax.onnx.graph import BATCH, CHANNELS_FIRST, INPUT, Graph, Tensor, Value, in_order
+from reid_jax.onnx.model import NotConvertible
 
 ONE = np.float32(1)
 ELEMENTWISE = {
@@ -44,10 +44,6 @@ IN_NUMPY: dict[str, Callable[..., Any]] = {
     "convert_element_type": lambda a, new_dtype, **_: a.astype(new_dtype),
     "reshape": lambda a, new_sizes, **_: a.reshape(new_sizes),
 }
-
-
-class NotConvertible(UserError):
-    """A model uses an operation that has no translation here."""
 
 
 def to_onnx(architecture: Architecture, variables: dict[str, Any]) -> onnx.ModelProto:

@@ -1,21 +1,28 @@
-"""A model as an ONNX graph that holds its preprocessing, and describes the pixels that it takes."""
+"""A model as an ONNX graph that holds its preprocessing, and describes the pixels that it takes.
+
+ONNX is imported late, so that an accelerator's host can do without it.
+"""
 
 import functools
 import json
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-import onnx
 
 from reid_jax import files
 from reid_jax.data.images import Size
 from reid_jax.errors import UserError, check_version
-from reid_jax.onnx import runtime
-from reid_jax.onnx.foreign import with_preprocessing
+
+if TYPE_CHECKING:
+    import onnx
 
 FORMAT_VERSION = 1
 CARD = "reid_jax"  # The key of the description, among the file's metadata.
+
+
+class NotConvertible(UserError):
+    """A model uses an operation that has no translation to ONNX."""
 
 
 @dataclass(frozen=True)
@@ -27,19 +34,24 @@ class OnnxModel:
     name: str = "The ONNX model"
 
     @classmethod
-    def of(cls, proto: onnx.ModelProto, name: str = "The ONNX model", **card: Any) -> Self:
+    def of(cls, proto: "onnx.ModelProto", name: str = "The ONNX model", **card: Any) -> Self:
         """`card` gives `size` and `resize`, and whatever else the file should say of itself."""
         card = {"format_version": FORMAT_VERSION, **card}
         proto.doc_string = (
             "Takes uint8 RGB [batch, {}, {}, 3], resized with Pillow's {resize} filter, and gives "
             "float32 features for Euclidean distance.".format(*card["size"], **card)
         )
-        onnx.helper.set_model_props(proto, {CARD: json.dumps(card)})
+        proto.ClearField("metadata_props")
+        proto.metadata_props.add(key=CARD, value=json.dumps(card))
         return cls(proto.SerializeToString(), card, name)
 
     @classmethod
     def load(cls, path: files.Path) -> Self:
         """Read one of our exports, or any network whose preprocessing `PATH.json` states."""
+        import onnx
+
+        from reid_jax.onnx.foreign import with_preprocessing
+
         data = files.read(path)
         try:
             proto = onnx.load_from_string(data)
@@ -67,6 +79,8 @@ class OnnxModel:
 
     @functools.cached_property
     def session(self) -> Any:
+        from reid_jax.onnx import runtime
+
         try:
             return runtime.session(self.graph)
         except Exception as error:  # ONNX Runtime's errors share no other base.

@@ -18,9 +18,7 @@ from reid_jax.data.dataset import Dataset, Folder
 from reid_jax.errors import UserError
 from reid_jax.features import FeatureSet
 from reid_jax.models.backbone import Architecture
-from reid_jax.onnx import int8
-from reid_jax.onnx.convert import NotConvertible, to_onnx
-from reid_jax.onnx.model import OnnxModel
+from reid_jax.onnx.model import NotConvertible, OnnxModel
 from reid_jax.progress import progress_bar
 from reid_jax.retrieval.engines import JaxEngine, OnnxEngine, Read
 from reid_jax.settings import build
@@ -59,6 +57,8 @@ class Embedder:
     def onnx(self) -> OnnxModel:
         if isinstance(self.model, OnnxModel):
             return self.model
+        from reid_jax.onnx.convert import to_onnx
+
         proto = to_onnx(self.architecture, self.model.variables)
         return OnnxModel.of(proto, "the model", size=self.size, resize=self.resize)
 
@@ -69,7 +69,14 @@ class Embedder:
         if devices.on_cpu() and jax.device_count() == 1 and self.precision == "float32":
             with contextlib.suppress(NotConvertible):  # A user's own trunk may have any operation.
                 return OnnxEngine(self.onnx)
-        return JaxEngine(self.architecture, self.model.variables, self.precision)
+        return self.in_jax().engine
+
+    def in_jax(self) -> "Embedder":
+        """Return an embedder that runs as it would on an accelerator, for comparisons."""
+        assert isinstance(self.model, StoredModel)
+        other = Embedder(self.model, self.precision)
+        other.engine = JaxEngine(self.architecture, self.model.variables, self.precision)
+        return other
 
     def pixels(self, image: Image.Image) -> np.ndarray:
         return images.pixels(image, self.size, self.resize)
@@ -146,6 +153,8 @@ class Embedder:
 
     def in_int8(self, read: Callable[[int], bytes], count: int) -> OnnxModel:
         """Return the model in int8, calibrated on an even sample of the files that `read` gives."""
+        from reid_jax.onnx import int8
+
         sample = []
         for row in np.linspace(0, count - 1, min(count, int8.CROPS)).astype(int).tolist():
             with contextlib.suppress(UserError):  # Embedding will name a bad image.

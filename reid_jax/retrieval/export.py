@@ -6,7 +6,6 @@ import io
 
 import jax
 import numpy as np
-import onnx
 
 from reid_jax import files, outputs
 from reid_jax.onnx.model import OnnxModel
@@ -33,6 +32,8 @@ def export_jax(run: Run, out: files.Path) -> None:
 
 
 def export_onnx(run: Run, out: files.Path) -> None:
+    import onnx
+
     with outputs.filling(out) as folder:
         model = run.embedder.onnx
         if not run.int8 and run.training_signatures is not None:

@@ -16,7 +16,7 @@ from reid_jax.errors import UserError
 from reid_jax.features import UNKNOWN, Crops
 from reid_jax.labels import codes
 from reid_jax.retrieval.store import StoredGallery
-from reid_jax.retrieval.store.catalogue import Catalogue
+from reid_jax.retrieval.store.catalogue import Catalogue, Entry
 
 MAX_HELD_BYTES = 2**31  # More pixels than that are decoded again whenever they are needed.
 NO_PAIRS = np.zeros((0, 2), int)
@@ -62,17 +62,7 @@ class Unlabelled:
         with_pictures = "split = 'gallery' AND checksum IN (SELECT checksum FROM pictures)"
         if not (entries := gallery.catalogue.entries(with_pictures)):
             raise UserError(f"{gallery.folder} holds no pictures to train on. Add its images.")
-        records = Records.of(
-            Record(
-                e.checksum,
-                UNKNOWN,
-                e.camera,
-                "train",
-                np.nan if e.time is None else e.time,
-                e.track,
-            )
-            for e in entries
-        )
+        records = Records.of(map(_record, entries))
         crops = dataclasses.replace(records.crops(), checksum=records.path)
         known = gallery.known_pairs(crops, np.array([entry.id for entry in entries]))
         dataset = Dataset(
@@ -116,6 +106,12 @@ class Unlabelled:
         if np.prod(streamed.shape) > MAX_HELD_BYTES:
             return streamed
         return Source.of_array(streamed.read(np.arange(len(self))))
+
+
+def _record(entry: Entry) -> Record:
+    track = entry.track and f"{entry.track} of {entry.source}"  # Each source names its own.
+    time = np.nan if entry.time is None else entry.time
+    return Record(entry.checksum, UNKNOWN, entry.camera, "train", time, track)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,7 +9,6 @@ import torch
 from pytorch import seeded
 
 from reid_jax import Run
-from reid_jax.retrieval.engines import JaxEngine
 
 
 @pytest.mark.skipif(not (families.TOOLS / "fast-reid").exists(), reason="see families.py")
@@ -20,7 +19,6 @@ def test_features_equal_the_tools_own_in_both_engines(name, tmp_path):
     torch.save(saved, tmp_path / "model.pth")
     (tmp_path / "model.pth.json").write_text(json.dumps(seeded.STATED.get(name, {})))
     run = Run.load(tmp_path / "model.pth")
-    in_onnx, embedder = run.embed(seeded.CROPS), run.embedder
-    embedder.engine = JaxEngine(embedder.architecture, run.backbone.variables, "float32")
-    for features in (in_onnx, run.embed(seeded.CROPS)):
+    for embedder in (run.embedder, run.embedder.in_jax()):
+        features = embedder.embed(seeded.CROPS)
         np.testing.assert_allclose(features, expected, atol=1e-4 * float(expected.abs().max()))
