@@ -82,9 +82,9 @@ def _train(site: Unlabelled, start: Run, config: Config, stage: Stage) -> int:
         feed = "resident"  # The pixels are in memory already.
     variables, steps = fit(task, stage, config.train, feed)
     model = task.trained(variables)
-    features, people, person = cluster(site, source, model)
+    features, people, person = cluster(site, source, model, config.adapt.likely)
     _finish(
-        stage, model, signatures(features), report.findings(people, person != NOBODY, site.camera)
+        stage, model, signatures(features), report.findings(people, person != NOBODY, site.crops)
     )
     return steps
 

@@ -73,13 +73,13 @@ class Round(NamedTuple):
     merged: np.ndarray  # Marks the pairs that do.
 
 
-def merge(graph: Graph, start: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def merge(graph: Graph, start: np.ndarray, likely: float) -> tuple[np.ndarray, np.ndarray]:
     """Return each crop's group, and the share of the rest of it that is expected to be right.
 
     A group that is left as it started has instead the chance that it belongs with no other.
     """
     right, joined = np.zeros(len(start)), np.zeros(len(start))
-    for step in rounds(graph, start, Scorer.fitted().logits):
+    for step in rounds(graph, start, Scorer.fitted().logits, likely):
         size, (gained, expected) = np.bincount(step.group), np.zeros((2, step.group.max() + 1))
         for one, other in ((step.first, step.second), (step.second, step.first)):
             gained[one[step.merged]] = size[other[step.merged]]
@@ -92,7 +92,10 @@ def merge(graph: Graph, start: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def rounds(
-    graph: Graph, start: np.ndarray, scorer: Callable[[dict[str, np.ndarray]], np.ndarray]
+    graph: Graph,
+    start: np.ndarray,
+    scorer: Callable[[dict[str, np.ndarray]], np.ndarray],
+    likely: float = LIKELY,
 ) -> Iterator[Round]:
     """Merge all groups that are each other's likeliest, again and again. The last merges none."""
     group, groups = start, _Groups.of(graph).joined(start)
@@ -101,7 +104,7 @@ def rounds(
         logit = scorer(signs)
         probability = special.expit(logit) * ~groups.apart
         first, second = groups.pairs
-        merged = (probability > LIKELY) & mutual_best(
+        merged = (probability > likely) & mutual_best(
             first, second, np.where(groups.apart, -np.inf, logit)
         )
         yield Round(group, first, second, signs, probability, merged)

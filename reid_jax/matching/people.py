@@ -12,7 +12,7 @@ from reid_jax.features import UNKNOWN, Crops
 from reid_jax.labels import codes
 from reid_jax.matching import frames, links
 from reid_jax.matching.linkage import average_linkage, contracted, membership
-from reid_jax.matching.merging import Graph, merge
+from reid_jax.matching.merging import LIKELY, Graph, merge
 from reid_jax.matching.methods import METHODS
 from reid_jax.matching.overlap import SHARED, overlap
 from reid_jax.matching.rank import refiner
@@ -52,15 +52,22 @@ class Site(NamedTuple):
 
 
 def find_people(
-    crops: Crops, *, same: np.ndarray | None = None, different: np.ndarray | None = None
+    crops: Crops,
+    *,
+    same: np.ndarray | None = None,
+    different: np.ndarray | None = None,
+    likely: float = LIKELY,
 ) -> People:
     """Group crops into people. `same` and `different` are known pairs of rows, as [pairs, 2].
 
-    A track stays whole. Known pairs overrule all else, and `same` overrules `different`.
+    A track stays whole. Known pairs overrule all else, and `same` overrules `different`. Two groups
+    merge while the chance that they are one person is over `likely`.
     """
+    if not 0 <= likely <= 1:
+        raise UserError(f"`likely` is a chance, and cannot be {likely}. Give one from 0 to 1.")
     site, confidence = prepare(crops, same, different), np.ones(len(crops))
     for passes_left in reversed(range(MOST_PASSES)):
-        person, sure = merge(site.graph, site.start)
+        person, sure = merge(site.graph, site.start, likely)
         confidence = np.minimum(confidence, sure[site.node])
         stay = _numbered(person * len(person) + site.graph.camera)
         if not (passes_left and stay.max() < 0.8 * len(stay) and _crowded(site)):

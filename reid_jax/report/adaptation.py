@@ -6,26 +6,31 @@ from typing import Any
 import numpy as np
 
 from reid_jax.data.dataset import Dataset
-from reid_jax.labels import groups
+from reid_jax.features import Crops
+from reid_jax.labels import codes, groups
 from reid_jax.matching.people import People
+from reid_jax.matching.travel import TravelTimes
 from reid_jax.report.sections import Section, Strip, Strips, Table
 from reid_jax.report.strips import thumbnail
 
 SAMPLES, CROPS_SHOWN, ROUTES_SHOWN = 12, 14, 60
 
 
-def findings(people: People, trained_on: np.ndarray, camera: np.ndarray) -> dict[str, Any]:
+def findings(people: People, trained_on: np.ndarray, crops: Crops) -> dict[str, Any]:
     """Return plain values for `sections`. `trained_on` marks the crops that were learned from."""
     found = [rows for rows in groups(people.person) if trained_on[rows[0]]]
     found.sort(key=lambda rows: -people.confidence[rows].mean())
-    samples = []
+    samples, camera = [], codes(crops.camera)
     for rank in np.linspace(0, len(found) - 1, min(SAMPLES, len(found))).astype(int):
         rows = found[rank][np.argsort(camera[found[rank]], kind="stable")]
         shown = rows[np.linspace(0, len(rows) - 1, min(CROPS_SHOWN, len(rows))).astype(int)]
         counts = f"{len(rows)} crops, {len(set(camera[rows]))} cameras"
         label = f"{counts}, {people.confidence[rows].mean():.0%} sure"
         samples.append({"label": label, "rows": shown.tolist()})
-    journeys = people.travel.journeys() if people.travel else []
+    journeys = []
+    if people.travel:  # Its own counts are of the smaller groups that it was learned from.
+        of_people = TravelTimes.of_people(crops, people.person).journeys()
+        journeys = [j for j in of_people if (j.start, j.end) in people.travel.tables]
     return {
         "people": len(found),
         "crops": int(trained_on.sum()),

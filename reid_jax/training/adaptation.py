@@ -48,6 +48,9 @@ class AdaptSettings(Optimisation):
     weight_decay: float = 0.05
     rounds: int = 8  # Each begins by grouping the crops anew.
     times: bool = True  # Use the crops' times, where they have any.
+    # Groups merge over this chance of being one person. It is high, as training makes a wrong merge
+    # look right in every later round.
+    likely: float = 0.8
     people_per_batch: int = 8
     images_per_person: int = 4
     temperature: float = 0.06
@@ -60,7 +63,7 @@ class AdaptSettings(Optimisation):
     def __post_init__(self) -> None:
         dataclasses.replace(part(Optimisation, self), steps=self.steps or 1).check("adapt")
         counts = {"people_per_batch": (2, 1024), "images_per_person": (1, 1024), "rounds": (1, 100)}
-        check_range("adapt", self, temperature=(0.01, 1), momentum=(0, 1), **counts)
+        check_range("adapt", self, temperature=(0.01, 1), momentum=(0, 1), likely=(0, 1), **counts)
         try:
             re.compile(self.frozen)
         except re.error as error:
@@ -125,9 +128,8 @@ class AdaptTask:
         return {**variables, "params": params, "frozen": frozen, "proxies": proxies}
 
     def begin_round(self, variables: Variables, step: int) -> Variables:
-        found = cluster(
-            self.site, self.source, self._in_training(variables) if step else self.start
-        )
+        model = self._in_training(variables) if step else self.start
+        found = cluster(self.site, self.source, model, self.settings.likely)
         if not step:
             check_clusters(found, self.settings.people_per_batch)
         elif found.travellers < self.settings.people_per_batch:

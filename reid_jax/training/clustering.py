@@ -32,10 +32,10 @@ class Clusters(NamedTuple):
         return int(self.person.max()) + 1
 
 
-def cluster(site: Unlabelled, source: Source, model: StoredModel) -> Clusters:
+def cluster(site: Unlabelled, source: Source, model: StoredModel, likely: float) -> Clusters:
     features = unit_length(Embedder(model).embed_rows(source.read, len(site)))
     people = find_people(
-        site.crops.with_features(features), same=site.same, different=site.different
+        site.crops.with_features(features), same=site.same, different=site.different, likely=likely
     )
     sightings = np.unique(np.stack([people.person, site.camera]), axis=1)
     travelled = np.bincount(sightings[0]) > 1
