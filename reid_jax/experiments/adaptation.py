@@ -55,9 +55,7 @@ def adapt(
         try:
             steps = _train(site, start, dataclasses.replace(config, adapt=settings), stage)
         except NothingToLearn as reason:
-            own = start.backbone
-            kept = dataclasses.replace(own, architecture=own.architecture | {"unit_length": True})
-            _finish(stage, kept, start.training_signatures, {"kept_because": str(reason)})
+            _finish(stage, start.backbone, start.training_signatures, {"kept_because": str(reason)})
     found = files.read_json(stage.folder / FINDINGS, FORMAT_VERSION)
     if "kept_because" in found:
         verdict = f"Kept {start.name} as it was. {found['kept_because']}"

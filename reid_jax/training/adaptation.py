@@ -29,14 +29,14 @@ from reid_jax.workdir.keys import keyed
 from reid_jax.workdir.model_files import StoredModel
 
 MAX_PROXIES = 8192  # With more, each round trains on a random share of the people.
-# The first stages of an OSNet, a ResNet and a transformer. They cost most, and need least change.
-EARLY_LAYERS = r"(conv[12]|bn1|layer1|patch_embed|cls_token|pos_embed|blocks\.[0-3])(\..*)?"
+# The first layers of an OSNet, a ResNet and a transformer. They cost much, and need least change.
+EARLY_LAYERS = r"(conv1|bn1|layer1|patch_embed|cls_token|pos_embed|blocks\.[0-3])(\..*)?"
 # A feature that is compared by cosine needs batch normalisation last, and no ReLU after it.
 HEADS = {"fc512": "fc_bn", "plain": "neck"}
 
 LEARNING_RATES = {"osnet": 1.5e-3, "vit": 2e-5, "dinov2": 2e-5}  # By the start of a trunk's name.
 RESNET_LEARNING_RATE = 3.5e-4
-EPOCHS, MAX_STEPS = 25, 10_000
+EPOCHS, MAX_STEPS = 25, 5_000
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class AdaptSettings(Optimisation):
     people_per_batch: int = 8
     images_per_person: int = 4
     temperature: float = 0.06
-    momentum: float = 0.8  # The share of a proxy that stays when it is updated.
+    momentum: float = 0.4  # The share of a proxy that stays when it is updated.
     flip_average: bool = True  # The adapted model averages a crop's feature with its mirror's.
     camera_proxies: bool = True  # Or one proxy for each person.
     frozen: str = EARLY_LAYERS  # A pattern of the trunk's modules that do not train.
