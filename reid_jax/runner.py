@@ -3,10 +3,11 @@
 import contextlib
 import json
 from collections.abc import Callable, Collection
+from pathlib import Path
 from typing import Any
 
 from reid_jax import devices, files
-from reid_jax.errors import check_choice
+from reid_jax.errors import UserError, check_choice
 from reid_jax.evaluation.results_file import results_content
 from reid_jax.experiments import adaptation, operator_loop, protocols, provenance
 from reid_jax.experiments.config import Config
@@ -21,6 +22,7 @@ from reid_jax.report import page
 from reid_jax.report.protocol_sections import run_notes
 from reid_jax.report.sections import as_text
 from reid_jax.retrieval.run import Run
+from reid_jax.retrieval.store.catalogue import Catalogue
 from reid_jax.training.adaptation import AdaptSettings
 from reid_jax.training.unlabelled import Unlabelled
 from reid_jax.workdir.manifests import Manifest
@@ -78,6 +80,8 @@ def adapt(
     devices.join_hosts()
     devices.cache_compiled_code()
     site, workdir = Unlabelled.read(source, skip_bad_images), files.absolute(out)
+    if not files.is_remote(out):
+        _make_private(Path(workdir))
     start = site.gallery.model if site.gallery and model is None else Run.load(model)
     with claimed(workdir):
         adapted = adaptation.adapt(site, start, config, workdir)
@@ -91,6 +95,14 @@ def adapt(
         outcome = Outcome([], adapted.sections, extra={"adaptation": adapted.findings})
         if devices.is_leader():
             _write(outcome, meta, {"backbone": adapted.folder}, workdir, "adapt", start.name)
+
+
+def _make_private(workdir: Path) -> None:
+    """An adaptation's report shows the site's people, so only its owner may read it."""
+    if workdir.is_file() or Catalogue(workdir).exists():
+        raise UserError(f"{workdir} is a file or a gallery. Give a folder of its own as --out.")
+    for folder in (workdir, workdir / "adapt"):
+        folder.mkdir(0o700, parents=True, exist_ok=True)
 
 
 def _measure(

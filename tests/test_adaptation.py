@@ -3,12 +3,14 @@
 import csv
 import json
 import shutil
+from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
 from conftest import cli, refusal, results_of
 from PIL import Image
+from pytorch import seeded
 
 from reid_jax import Run, StoredGallery, losses
 from reid_jax.data import pedestrians
@@ -69,6 +71,7 @@ def test_it_gains_on_new_cameras_and_reports_what_it_found(site, run, tmp_path):
     score = {(row["model"], row["method"]): row["mAP"] for row in results["rows"]}
     assert score["after", "single"] > score["before", "single"] + 10
     assert abs(results["adaptation"]["people"] - 100) < 20
+    assert 20 < max(route["people"] for route in results["adaptation"]["journeys"]) < 120
     page = (tmp_path / "adapt/report.html").read_text()
     assert "Travel times that it learned" in page and page.count('alt="crop"') > 40
 
@@ -99,6 +102,19 @@ def test_it_writes_an_ordinary_run_that_knows_its_crops(briefly, site, run, tmp_
     ]
     cli(*scoring)
     assert "trained on" in refusal(*scoring, "--config.data.resplit")
+
+
+def test_its_report_is_private_and_never_lands_in_a_file(briefly, site, run):
+    assert (Path(briefly.name) / "adapt").stat().st_mode & 0o077 == 0
+    assert "folder of its own" in refusal(
+        "adapt", site, "--model", run, "--out", site / "records.csv"
+    )
+
+
+def test_a_model_that_is_kept_keeps_its_features(site, tmp_path):
+    model = seeded.checkpoint("osnet_x0_25", tmp_path)  # They are not of unit length.
+    kept = adapted(written(tmp_path / "crops.csv", rows_of(site)[:9]), model, tmp_path / "run")
+    assert kept.embedder.fingerprint == Run.load(model).embedder.fingerprint
 
 
 def test_scrambled_labels_names_and_order_change_nothing(briefly, site, run, tmp_path):

@@ -153,6 +153,29 @@ def test_preprocessing_is_never_guessed(options, message, tmp_path):
         Run.load(foreign(tmp_path, **options)).embed(TINTED)
 
 
+def test_an_integer_input_takes_only_values_that_it_can_hold(tmp_path):
+    text = """<ir_version: 6, opset_import: ["": 11]> net (uint8[N,3,90,37] x) => (float[N,3] y) {
+        f = Cast<to=1>(x)
+        y = ReduceMean<axes=[2,3], keepdims=0>(f)
+    }"""
+    onnx.save(onnx.parser.parse_model(text), path := tmp_path / "net.onnx")
+    path.with_suffix(".onnx.json").write_text(json.dumps(RAW))
+    np.testing.assert_allclose(Run.load(path).embed(TINTED), MEANS, rtol=1e-4)
+    for wrong in ({"white": 1}, {"mean": [128] * 3}):
+        path.with_suffix(".onnx.json").write_text(json.dumps(RAW | wrong))
+        with pytest.raises(UserError, match="takes uint8, which cannot hold"):
+            Run.load(path).embed(TINTED)
+
+
+@pytest.mark.parametrize("card", ["[1]", '{"format_version": 1}'])
+def test_a_spoilt_description_is_refused(card, exported, tmp_path):
+    proto = onnx.load(exported)
+    proto.metadata_props[0].value = card
+    onnx.save(proto, tmp_path / "net.onnx")
+    with pytest.raises(UserError, match=r"net.onnx .* again"):
+        Run.load(tmp_path / "net.onnx").embed(TINTED)
+
+
 @pytest.mark.parametrize("length", [0, 5000])
 def test_a_cut_off_onnx_file_is_refused(length, exported, tmp_path):
     (tmp_path / "cut.onnx").write_bytes(exported.read_bytes()[:length])
@@ -197,7 +220,9 @@ def test_a_gallery_in_int8_gives_a_crop_one_vector(run, people, tmp_path, capsys
     with pytest.raises(UserError, match="is in int8"):
         exact.gallery(site.folder)
 
-    cli("gallery", "embed", site.folder)
+    cli("gallery", "embed", site.folder, "--model", run)
+    assert site.model.int8
+    cli("gallery", "embed", site.folder, "--precision=float32")
     np.testing.assert_array_equal(site.model.embed([image]), exact.embed([image]))
     cli("gallery", "embed", site.folder, "--precision=int8")
     assert site.model.int8 and nearest(capsys, image, site.folder) == 0
@@ -209,6 +234,8 @@ def test_a_feature_file_in_int8_is_searched_in_int8(run, people, tmp_path, capsy
         cli("embed", people, "--model", run, "--out", out, "--precision", precision)
         gallery = FeatureSet.load(out)["gallery"]
         assert nearest(capsys, people / gallery.path[0], out, "--model", run) == 0
+        if precision == "int8":
+            assert "made in int8" in refusal("gallery", "add", tmp_path / precision, out)
         cli("gallery", "add", tmp_path / precision, out, "--model", run)
         assert nearest(capsys, people / gallery.path[0], tmp_path / precision) == 0
         vectors.append(gallery.features)

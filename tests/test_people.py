@@ -99,9 +99,16 @@ def test_twins_in_one_frame_are_two_people(tracked):
     assert len(set(find_people(untimed(crops + twin)).person[[*own, -1]])) == 1
 
 
+def test_the_looks_of_one_person_are_not_surely_several_people():
+    crops = gallery(crops=4, seen=1)
+    assert find_people(crops).confidence.mean() > 0.8
+    assert find_people(crops[crops.person == "0"]).confidence.max() <= 0.5
+
+
+@pytest.mark.parametrize("people", [5, 40])
 @pytest.mark.parametrize("tick", [60, 86_400])
-def test_a_slow_clock_splits_nobody(tick):
-    crops = gallery(people=40, crops=4)
+def test_a_slow_clock_splits_nobody(tick, people):
+    crops = gallery(people=people, crops=4)
     slow = dataclasses.replace(crops, time=crops.time // tick * tick)
     assert bcubed(find_people(slow).person, crops.person).f > 0.97
 
@@ -241,6 +248,17 @@ def test_a_tracks_name_holds_only_in_its_source(site):
     truth = [entry.person for entry in stored.list()]
     pairs = [(each.person, truth[each.row]) for own in stored.people() for each in own]
     assert bcubed(*np.transpose(pairs)).precision > 0.95
+
+
+def test_two_recordings_of_one_person_are_two_tracks(site, capsys):
+    later = dict(np.load(site.with_suffix(".npz")))
+    later["gallery_features"] += 0.01
+    later["gallery_time"] += 86_400
+    np.savez(site.parent / "later.npz", **later)
+    StoredGallery(site).add(site.parent / "later.npz")
+    first = json.loads(printed(capsys, site, "--format", "json", "--tracks"))[0]["sightings"]
+    assert len({track["source"] for track in first}) == 2
+    assert max(track["until"] - track["time"] for track in first) < 600
 
 
 def test_a_missing_or_empty_gallery_is_explained(site):

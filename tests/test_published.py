@@ -11,7 +11,7 @@ import threading
 
 import numpy as np
 import pytest
-from conftest import cli, python
+from conftest import cli, feature_arrays, python, refusal
 from pytorch import seeded
 
 from reid_jax import FeatureSet, Run, UserError
@@ -124,6 +124,14 @@ def test_every_verb_takes_the_default_model_when_none_is_given(in_folder, people
         assert "5.jpg" in capsys.readouterr().out.splitlines()[1]
     cli("models")
     assert f"{NAME} (the default)\n  size        17.3 MB, downloaded" in capsys.readouterr().out
+
+
+def test_nothing_is_downloaded_to_search_another_models_features(tmp_path, monkeypatch):
+    monkeypatch.setenv(published.FOLDER_VARIABLE, str(tmp_path))
+    monkeypatch.setattr(published, "fetch", pytest.fail)
+    (query := tmp_path / "a.jpg").touch()
+    np.savez(tmp_path / "f.npz", **feature_arrays())
+    assert "model that made" in refusal("search", query, "--gallery", tmp_path / "f.npz")
 
 
 def test_another_file_under_a_models_name_is_refused_and_left(in_folder):

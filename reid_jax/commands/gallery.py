@@ -45,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     embed = action(_embed)
     options.add_model(embed, "the gallery's own")
-    embed.add_argument("--precision", choices=PRECISIONS, default="float32", help=options.INT8)
+    embed.add_argument("--precision", choices=PRECISIONS, help=f"default: its own; {options.INT8}")
     people.add_arguments(action(_people))
 
 

@@ -36,7 +36,7 @@ def _by_track(sightings: Sequence["Sighting"]) -> list[dict[str, Any]]:
     """Return each track's first crop, with the time of its last and the number of them."""
     tracks: dict[object, dict[str, Any]] = {}
     for crop in sightings:
-        key = (crop.camera, crop.track) if crop.track else crop.row
+        key = (crop.source, crop.camera, crop.track) if crop.track else crop.row
         track = tracks.setdefault(key, crop._asdict() | {"until": crop.time, "crops": 0})
         track["until"] = track["until"] if crop.time is None else crop.time
         track["crops"] += 1

@@ -9,6 +9,8 @@ CROWD = 500  # More who start at one time in one camera are a stopped clock, and
 # A detector that boxes people twice, or a clock that ticks more slowly than the frames, puts many
 # people beside themselves: at least this many, and this share of all who are beside anyone.
 DOUBLED_PEOPLE, DOUBLED_SHARE = 10, 0.1
+# Fewer people also show a slow clock, if it gives whole seconds and doubles nearly all of them.
+FEW_DOUBLED, NEARLY_ALL = 3, 0.75
 
 
 def at_once(crops: Crops, track: np.ndarray, alike: np.ndarray) -> np.ndarray:
@@ -26,11 +28,14 @@ def at_once(crops: Crops, track: np.ndarray, alike: np.ndarray) -> np.ndarray:
     instant = end[pairs[0]] == start[pairs[1]]  # Those that share no more than one time.
     one, other = alike[pairs]
     beside_themselves = len(np.unique(one[instant & (one == other)]))
-    if beside_themselves >= max(
-        DOUBLED_PEOPLE, DOUBLED_SHARE * len(np.union1d(one[instant], other[instant]))
-    ):
+    beside_anyone = len(np.union1d(one[instant], other[instant]))
+    fractions = (time % 1 > 0).any()
+    needed = max(DOUBLED_PEOPLE, DOUBLED_SHARE * beside_anyone)
+    if not fractions:
+        needed = min(needed, max(FEW_DOUBLED, NEARLY_ALL * np.sum(np.bincount(alike) > 1)))
+    if beside_themselves >= needed:
         # Then an instant parts only those who look different, and a whole second parts nobody.
-        pairs = pairs[:, ~instant | ((one != other) & (time % 1 > 0).any())]
+        pairs = pairs[:, ~instant | ((one != other) & fractions)]
     return pairs
 
 

@@ -25,6 +25,9 @@ WIDTH = 128  # The principal coordinates that are kept.
 # shows in the margin of the last of them. The stays are then averaged, and merged again.
 CROWDED, MOST_PASSES = 0.3, 6
 ALIKE = 0.05  # The mean link among crops that seem to show one person.
+# Likeness is judged against strangers. With fewer crops or people than these, the strangers may
+# all be looks of one person, so nothing is more than half sure.
+FEW_CROPS, FEW_PEOPLE = 30, 10
 
 
 class People(NamedTuple):
@@ -39,6 +42,10 @@ class People(NamedTuple):
     def shared(self) -> bool:
         """Whether the cameras are shown to share people, by appearance or by travel times."""
         return self.overlap > SHARED or bool(self.travel and self.travel.proven)
+
+    @property
+    def too_few(self) -> bool:
+        return len(self.person) < FEW_CROPS or self.person.max() + 1 < FEW_PEOPLE
 
 
 class Site(NamedTuple):
@@ -79,7 +86,8 @@ def find_people(
         site = Site(stay[site.node], nodes, start, graph._replace(apart=apart), refined)
     plain = site.refined.centring(site.nodes)  # Whitening would draw even wrong links together.
     shared = overlap(Space.of(plain)(plain), site.graph.camera, stay).at_least
-    return People(person[site.node], confidence, site.refined.travel, shared)
+    people = People(person[site.node], confidence, site.refined.travel, shared)
+    return people._replace(confidence=np.minimum(confidence, 0.5)) if people.too_few else people
 
 
 def prepare(

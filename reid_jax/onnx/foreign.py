@@ -38,13 +38,21 @@ def with_preprocessing(proto: onnx.ModelProto, path: files.Path) -> dict[str, An
         raise UserError(f"{path} takes the size {own_size}, not {size}. Correct {path}.json.")
     if min(stated["white"], *stated["std"]) <= 0:
         raise UserError(f"{path}.json needs a white and a std above 0. Correct it.")
+    kind = onnx.helper.tensor_dtype_to_np_dtype(images.type.tensor_type.elem_type)
+    mean, std = (np.array(stated[name], np.float32)[:, None, None] for name in ("mean", "std"))
+    scale, shift = stated["white"] / 255 / std, mean / std
+    levels = np.arange(256) * scale - shift
+    if kind.kind in "iu" and (levels.astype(kind) != levels).any():
+        raise UserError(
+            f"{path} takes {kind}, which cannot hold the values that {path}.json gives. For raw "
+            "pixels, state a white of 255, a mean of [0, 0, 0] and a std of [1, 1, 1]."
+        )
 
     graph = Graph(PREFIX)
     x = graph.node("Transpose", PREFIX + INPUT, perm=CHANNELS_FIRST)
     x = graph.node("Gather", x, [2, 1, 0], axis=1) if stated["channels"] == "bgr" else x
-    mean, std = (np.array(stated[name], np.float32)[:, None, None] for name in ("mean", "std"))
     x = graph.node("Cast", x, to=onnx.TensorProto.FLOAT)
-    x = graph.node("Sub", graph.node("Mul", x, stated["white"] / 255 / std), mean / std)
+    x = graph.node("Sub", graph.node("Mul", x, scale), shift)
     x = x if channels_first else graph.node("Transpose", x, perm=(0, 2, 3, 1))
     graph.node("Cast", x, to=images.type.tensor_type.elem_type)
     graph.nodes[-1].output[0] = images.name

@@ -22,7 +22,7 @@ def quantised(model: OnnxModel, pixels: np.ndarray, made_from: str) -> OnnxModel
     if len(pixels) < MIN_CROPS:
         raise UserError(
             f"int8 is calibrated on at least {MIN_CROPS} crops, and there are {len(pixels)}. "
-            "Add some, or leave --precision out."
+            "Add some, or keep to float32."
         )
     checked, calibrating = pixels[::3], np.delete(pixels, np.s_[::3], axis=0)
     batch = model.fixed_batch or 1
@@ -66,7 +66,7 @@ def _trunk(graph: onnx.GraphProto, name: str) -> list[str]:
     ):
         raise UserError(
             f"int8 would not make {name} faster. It serves networks of plain convolutions, such as "
-            "ResNets. Leave --precision out."
+            "ResNets. Use --precision float32."
         )
     needed: set[str] = set()
     nodes = []
@@ -87,5 +87,5 @@ def _check_near(exact: OnnxModel, rounded: OnnxModel, pixels: np.ndarray) -> Non
     if error > MAX_ERROR:
         raise UserError(
             f"In int8, {exact.name} moves a feature by {error:.0%} of the distance between two of "
-            f"these crops, and more than {MAX_ERROR:.0%} costs accuracy. Leave --precision out."
+            f"these crops, and more than {MAX_ERROR:.0%} costs accuracy. Keep to float32."
         )

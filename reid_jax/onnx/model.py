@@ -13,12 +13,14 @@ import numpy as np
 from reid_jax import files
 from reid_jax.data.images import Size
 from reid_jax.errors import UserError, check_version
+from reid_jax.progress import note
 
 if TYPE_CHECKING:
     import onnx
 
 FORMAT_VERSION = 1
 CARD = "reid_jax"  # The key of the description, among the file's metadata.
+INT8 = "int8.onnx"  # In a model's folder.
 
 
 class NotConvertible(UserError):
@@ -55,7 +57,9 @@ class OnnxModel:
         data = files.read(path)
         try:
             proto = onnx.load_from_string(data)
-            cards = [json.loads(each.value) for each in proto.metadata_props if each.key == CARD]
+            cards = [
+                dict(json.loads(each.value)) for each in proto.metadata_props if each.key == CARD
+            ]
             whole = proto.ByteSize()
             onnx.load_external_data_for_model(proto, str(path.parent))
             if not (proto.graph.input and proto.graph.output):
@@ -66,6 +70,10 @@ class OnnxModel:
             card = with_preprocessing(proto, path)
             return cls.of(proto, str(path), **card)
         check_version(path, cards[0].get("format_version"), FORMAT_VERSION)
+        if not {"size", "resize"} <= cards[0].keys():
+            raise UserError(f"{path} has lost its size or its filter. Export it again.")
+        if files.absolute(f"{path}.json").exists():
+            note(f"{path} holds its own preprocessing, so {path}.json is not used.")
         return cls(
             data if proto.ByteSize() == whole else proto.SerializeToString(), cards[0], str(path)
         )
@@ -108,3 +116,8 @@ class OnnxModel:
 
     def _unusable(self, error: Exception) -> UserError:
         return UserError(f"ONNX Runtime cannot run {self.name} ({error}). Export it again.")
+
+
+def int8_beside(features: files.PathLike) -> files.Path:
+    """Return where the int8 model that made a feature file is kept."""
+    return files.absolute(f"{features}.{INT8}")

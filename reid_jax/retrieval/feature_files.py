@@ -7,9 +7,10 @@ from reid_jax import files
 from reid_jax.data.dataset import Dataset
 from reid_jax.errors import UserError
 from reid_jax.features import FeatureSet
+from reid_jax.onnx.model import int8_beside
 from reid_jax.retrieval.embedder import Embedder
 from reid_jax.retrieval.log import log_beside
-from reid_jax.retrieval.run import Run, int8_beside
+from reid_jax.retrieval.run import Run
 
 
 def write_features(

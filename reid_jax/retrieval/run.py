@@ -17,7 +17,7 @@ from reid_jax.matching.methods import GRUS, Method
 from reid_jax.matching.signatures import among, other_people, signatures
 from reid_jax.models import published
 from reid_jax.models.pretrained import import_checkpoint, is_weight_file
-from reid_jax.onnx.model import OnnxModel
+from reid_jax.onnx.model import INT8, OnnxModel, int8_beside
 from reid_jax.retrieval.embedder import Embedder, Picture
 from reid_jax.retrieval.gallery import FALSE_MATCH_RATE, Gallery
 from reid_jax.retrieval.gru import Gru
@@ -28,7 +28,7 @@ from reid_jax.workdir.manifests import Manifest
 from reid_jax.workdir.model_files import CARD, StoredModel
 
 FEATURE_FILE = "features.npz"
-SIGNATURES, ONNX, INT8 = "trained_on.npy", "model.onnx", "int8.onnx"  # In a model's folder.
+SIGNATURES, ONNX = "trained_on.npy", "model.onnx"  # In a model's folder.
 
 
 class Run:
@@ -245,8 +245,3 @@ def save_signatures(folder: files.Path, trained_on: np.ndarray | None) -> None:
     if trained_on is not None:
         with files.replacing(folder / SIGNATURES) as file:
             np.save(file, trained_on)
-
-
-def int8_beside(features: files.PathLike) -> files.Path:
-    """Return where the int8 model that made a feature file is kept."""
-    return files.absolute(f"{features}.{INT8}")

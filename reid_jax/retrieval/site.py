@@ -6,6 +6,7 @@ from typing import NamedTuple
 from reid_jax import files
 from reid_jax.errors import UserError
 from reid_jax.features import Crops
+from reid_jax.models import published
 from reid_jax.retrieval.gallery import FALSE_MATCH_RATE, Gallery
 from reid_jax.retrieval.log import Log, log_beside
 from reid_jax.retrieval.run import Run
@@ -35,6 +36,8 @@ def open_site(
         return Site(run, stored.open(run, false_match_rate), None, stored.log)
     if not (model or gallery):
         raise UserError("Give --gallery, or as --model a run, whose own gallery is then searched.")
+    if not (model or published.path_of(published.DEFAULT).exists()):
+        raise UserError(f"Give the model that made {gallery} as --model.")
     run = Run.load(model).as_used_for(gallery) if gallery else Run.load(model)
     features = run.features(gallery)
     return Site(

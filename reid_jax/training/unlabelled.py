@@ -15,6 +15,7 @@ from reid_jax.data.records import Record, Records
 from reid_jax.errors import UserError
 from reid_jax.features import UNKNOWN, Crops
 from reid_jax.labels import codes
+from reid_jax.retrieval.sightings import tracks_by_source
 from reid_jax.retrieval.store import StoredGallery
 from reid_jax.retrieval.store.catalogue import Catalogue, Entry
 
@@ -63,6 +64,8 @@ class Unlabelled:
         if not (entries := gallery.catalogue.entries(with_pictures)):
             raise UserError(f"{gallery.folder} holds no pictures to train on. Add its images.")
         records = Records.of(map(_record, entries))
+        tracks = tracks_by_source(records.track, np.array([entry.source for entry in entries]))
+        records = dataclasses.replace(records, track=tracks)
         crops = dataclasses.replace(records.crops(), checksum=records.path)
         known = gallery.known_pairs(crops, np.array([entry.id for entry in entries]))
         dataset = Dataset(
@@ -109,9 +112,8 @@ class Unlabelled:
 
 
 def _record(entry: Entry) -> Record:
-    track = entry.track and f"{entry.track} of {entry.source}"  # Each source names its own.
     time = np.nan if entry.time is None else entry.time
-    return Record(entry.checksum, UNKNOWN, entry.camera, "train", time, track)
+    return Record(entry.checksum, UNKNOWN, entry.camera, "train", time, entry.track)
 
 
 @dataclasses.dataclass(frozen=True)

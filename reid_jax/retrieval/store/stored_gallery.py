@@ -15,6 +15,7 @@ from reid_jax.errors import UserError, check_choice, listed
 from reid_jax.features import Crops, FeatureSet
 from reid_jax.labels import label
 from reid_jax.matching.distances import blocks
+from reid_jax.onnx.model import INT8, int8_beside
 from reid_jax.progress import note
 from reid_jax.retrieval.crop_ids import crop_ids
 from reid_jax.retrieval.gallery import FALSE_MATCH_RATE, Gallery
@@ -119,10 +120,13 @@ class StoredGallery:
             )
         return len(chosen)
 
-    def embed(self, model: "Run | files.PathLike | None" = None, precision: str = "float32") -> int:
+    def embed(
+        self, model: "Run | files.PathLike | None" = None, precision: str | None = None
+    ) -> int:
         """Embed every crop again with another model or precision, and return how many there are."""
-        check_choice("precision", precision, PRECISIONS)
         self.catalogue.check_exists()
+        precision = precision or ("int8" if (self._model_folder / INT8).exists() else "float32")
+        check_choice("precision", precision, PRECISIONS)
         run = (self.model if model is None else _run(model)).with_int8(None)
         with self._lock():
             entries = self.catalogue.entries()
@@ -168,14 +172,12 @@ class StoredGallery:
 
     def in_its_precision(self, model: "Run") -> "Run":
         """Return the model in int8 if that is how it made this gallery's vectors."""
-        from reid_jax.retrieval.run import INT8
-
         return model.with_int8_at(files.absolute(self._model_folder / INT8))
 
     def people(self) -> Sequence[Sequence[Sighting]]:
         """Group the searchable crops into people, and return each one's sightings in time order."""
         crops, ids, sources = self.catalogue.searchable()
-        return sightings(crops, ids, self._logs(), sources)
+        return sightings(crops, ids, sources, self._logs())
 
     def known_pairs(self, crops: Crops, ids: np.ndarray) -> KnownPairs:
         """Return the console's confirmations and rejections, as rows of some of its crops."""
@@ -271,6 +273,11 @@ class StoredGallery:
             run = _run(model)
             for source in sources:
                 run = run.as_used_for(source.name) if source.features else run
+        elif in_int8 := [source.name for source in sources if int8_beside(source.name).exists()]:
+            raise UserError(
+                f"{in_int8[0]} was made in int8, which the gallery must keep for its queries. Give "
+                "the model that made it as --model."
+            )
         if run and images and precision == "int8" and not (is_begun or run.int8):
             run = run.calibrated(*images[0].sample())
         if precision and precision != ("int8" if run and run.int8 else "float32"):
