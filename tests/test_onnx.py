@@ -1,5 +1,6 @@
 """ONNX out, ONNX in, and int8."""
 
+import dataclasses
 import json
 import shutil
 
@@ -16,7 +17,7 @@ from reid_jax import FeatureSet, Run, StoredGallery, UserError
 from reid_jax.data import images
 from reid_jax.models import backbone
 from reid_jax.models.backbone import Architecture, Backbone
-from reid_jax.onnx import int8
+from reid_jax.onnx import int8, runtime
 from reid_jax.retrieval.embedder import Embedder
 from reid_jax.retrieval.engines import JaxEngine, OnnxEngine
 from reid_jax.workdir.keys import keyed
@@ -226,6 +227,15 @@ def test_a_gallery_in_int8_gives_a_crop_one_vector(run, people, tmp_path, capsys
     np.testing.assert_array_equal(site.model.embed([image]), exact.embed([image]))
     cli("gallery", "embed", site.folder, "--precision=int8")
     assert site.model.int8 and nearest(capsys, image, site.folder) == 0
+
+
+def test_int8_gives_one_vector_whichever_arithmetic_a_cpu_needs(run, people, monkeypatch):
+    paths = sorted(people.rglob("*.jpg"))[::20]
+    rounded = Run.load(run).calibrated(lambda row: paths[row].read_bytes(), len(paths))
+    here = rounded.embed(paths[:4])
+    monkeypatch.setattr(runtime, "_int8_overflows", lambda: True)
+    elsewhere = rounded.with_int8(dataclasses.replace(rounded.int8))
+    np.testing.assert_allclose(elsewhere.embed(paths[:4]), here, atol=1e-6)
 
 
 def test_a_feature_file_in_int8_is_searched_in_int8(run, people, tmp_path, capsys):

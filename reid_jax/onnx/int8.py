@@ -45,9 +45,6 @@ def quantised(model: OnnxModel, pixels: np.ndarray, made_from: str) -> OnnxModel
             nodes_to_quantize=nodes,
             activation_type=library.QuantType.QUInt8,
             per_channel=True,
-            # With weights of 8 bits, sums overflow on CPUs without VNNI, and a crop's vector would
-            # depend on the machine.
-            reduce_range=True,
         )
         card = {"size": model.size, "resize": model.card["resize"], "made_from": made_from}
         result = OnnxModel.of(onnx.load(rounded), f"{model.name} in int8", **card)
