@@ -70,8 +70,9 @@ def test_it_gains_on_new_cameras_and_reports_what_it_found(site, run, tmp_path):
     results = results_of(tmp_path, "adapt")
     score = {(row["model"], row["method"]): row["mAP"] for row in results["rows"]}
     assert score["after", "single"] > score["before", "single"] + 10
-    assert abs(results["adaptation"]["people"] - 100) < 20
-    assert 20 < max(route["people"] for route in results["adaptation"]["journeys"]) < 120
+    found, people = results["adaptation"], len({row["person"] for row in rows_of(site)})
+    assert found["people"] == pytest.approx(people, rel=0.15)
+    assert people / 2 < max(route["people"] for route in found["journeys"]) <= people
     page = (tmp_path / "adapt/report.html").read_text()
     assert "Travel times that it learned" in page and page.count('alt="crop"') > 40
 
