@@ -18,7 +18,7 @@ from reid_jax.matching.distances import CACHED, blocks, squared_lengths
 from reid_jax.matching.linkage import contracted, membership, mutual_best
 from reid_jax.matching.travel import WEIGHT
 
-LIKELY = 0.35  # The share of two groups' pairs that must be expected to be right.
+LIKELY = 0.45  # The share of two groups' pairs that must be expected to be right.
 
 WEIGHTS = Path(__file__).with_name("merging.json")
 

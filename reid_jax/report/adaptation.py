@@ -24,8 +24,7 @@ def findings(people: People, trained_on: np.ndarray, crops: Crops) -> dict[str, 
     for rank in np.linspace(0, len(found) - 1, min(SAMPLES, len(found))).astype(int):
         rows = found[rank][np.argsort(camera[found[rank]], kind="stable")]
         shown = rows[np.linspace(0, len(rows) - 1, min(CROPS_SHOWN, len(rows))).astype(int)]
-        counts = f"{len(rows)} crops, {len(set(camera[rows]))} cameras"
-        label = f"{counts}, {people.confidence[rows].mean():.0%} sure"
+        label = f"{len(rows)} crops, {len(set(camera[rows]))} cameras"
         samples.append({"label": label, "rows": shown.tolist()})
     journeys = []
     if people.travel:  # Its own counts are of the smaller groups that it was learned from.
