@@ -81,6 +81,16 @@ def test_it_gains_on_new_cameras_and_reports_what_it_found(site, run, tmp_path):
     assert results_of(tmp_path, "adapt")["rows"] == results["rows"]
 
 
+def test_a_copy_across_the_split_is_noted_and_loses_no_work(site, run, tmp_path, capsys):
+    copy = shutil.copy(rows_of(site, "gallery")[0]["path"], tmp_path / "copy.jpg")
+    rows = [row for split in ("train", "query", "gallery") for row in rows_of(site, split)]
+    rows.append(rows[0] | {"path": copy})
+    table = written(tmp_path / "all.csv", rows, ("path", "camera", "person", "split"))
+    flags = [f"--config.model={run}", f"--config.data.root={table}", "--config.adapt.steps=1"]
+    cli("run", "adapt", *flags, "--workdir", tmp_path / "run")
+    assert "1 test image(s) are copies" in capsys.readouterr().out
+
+
 def test_it_writes_an_ordinary_run_that_knows_its_crops(briefly, site, run, tmp_path):
     features = briefly.embed([row["path"] for row in rows_of(site)[:3]])
     np.testing.assert_allclose(np.linalg.norm(features, axis=1), 1, rtol=1e-5)

@@ -64,6 +64,7 @@ class Pipeline:
         self.config, self.workdir, self.eval_only = config, workdir, eval_only
         self.record = record or RunRecord()
         self.model = Run.load(config.model) if config.model else None
+        self.trained_here = not self.model  # Whether on this data's own training split.
         if self.model:  # The new manifest stays as useful as the one that it builds on.
             stages = {role: path for role, path in self.model.stages.items() if role != "images"}
             if "features" in stages:
@@ -145,7 +146,7 @@ class Pipeline:
             features = FeatureSet.load(stage.folder / FEATURE_FILE)
         except UserError as error:
             raise UserError(f"{error} Remove {stage.folder}, and the run embeds again.") from error
-        if self.model:
+        if self.model and not self.trained_here:
             self._refuse_trained_on(self.model, features)
         else:
             self._note_copies(features)
