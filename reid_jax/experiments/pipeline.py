@@ -16,6 +16,7 @@ from reid_jax.evaluation.protocols import PROTOCOLS, Trials
 from reid_jax.experiments.config import Config
 from reid_jax.experiments.datasets import open_dataset
 from reid_jax.features import SPLITS, FeatureSet
+from reid_jax.matching.signatures import copies
 from reid_jax.models.published import PUBLISHED
 from reid_jax.progress import note
 from reid_jax.retrieval.embedder import Embedder
@@ -182,12 +183,12 @@ class Pipeline:
 
     def _note_copies(self, features: FeatureSet) -> None:
         train, test = features.training(held_out=False), features["query"] + features["gallery"]
-        if train is None or train.checksum is None or test.checksum is None or test.path is None:
+        if train is None or test.path is None:
             return
-        if len(copies := test.path[np.isin(test.checksum, train.checksum)]):
+        if len(copied := test.path[copies(test, train)]):  # By their pixels, not their bytes.
             self.record.note(
-                f"{len(copies):,} test image(s) are copies of training images, which inflates the "
-                f"scores: {listed(copies, 3)}."
+                f"{len(copied):,} test image(s) are copies of training images, which inflates the "
+                f"scores: {listed(copied, 3)}."
             )
 
     def _as_evaluated(self, features: FeatureSet) -> FeatureSet:
