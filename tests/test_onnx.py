@@ -187,7 +187,8 @@ def test_a_cut_off_onnx_file_is_refused(length, exported, tmp_path):
 def nearest(capsys, image, gallery, *flags):
     capsys.readouterr()
     cli("search", image, "--gallery", gallery, "--method=mean", "--format=json", *flags)
-    return json.loads(capsys.readouterr().out)["hits"][0]["distance"]
+    # The root of float32's rounding is some ten-thousandths.
+    return pytest.approx(json.loads(capsys.readouterr().out)["hits"][0]["distance"], abs=1e-3)
 
 
 def test_a_gallery_keeps_a_foreign_network_with_its_preprocessing(people, tmp_path, capsys):
@@ -203,7 +204,7 @@ def test_a_gallery_in_int8_gives_a_crop_one_vector(run, people, tmp_path, capsys
     cli("gallery", "add", site.folder, people, "--model", run, "--precision", "int8")
     image, exact = people / site.list()[0].path, Run.load(run)
     moved = np.linalg.norm(site.model.embed([image]) - exact.embed([image]))
-    assert 1e-3 < moved < 0.1
+    assert 2e-3 < moved < 0.1
     # It still tells the training people that the model saw from those that it did not.
     seen = exact.features()["train"].held_out
     assert sum(entry.unseen for entry in site.list(train=True)) == seen.sum() > 0
@@ -212,11 +213,8 @@ def test_a_gallery_in_int8_gives_a_crop_one_vector(run, people, tmp_path, capsys
     images.from_array(seeded.CROPS[0]).save(more / "new.png")
     cli("gallery", "add", site.folder, more, "--model", run)
     for query in (image, more / "new.png"):
-        assert (
-            nearest(capsys, query, site.folder)
-            == nearest(capsys, query, site.folder, "--model", run)
-            == 0
-        )
+        for flags in ((), ("--model", run)):
+            assert nearest(capsys, query, site.folder, *flags) == 0
     assert "gallery embed" in refusal("gallery", "add", site.folder, more, "--precision=float32")
     with pytest.raises(UserError, match="is in int8"):
         exact.gallery(site.folder)

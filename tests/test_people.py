@@ -149,7 +149,7 @@ def test_surer_crops_are_more_often_right():
     joined = together.any(1)
     right = (together & (crops.person[:, None] == crops.person)).sum(1) / together.sum(1).clip(1)
     sure = people.confidence > np.median(people.confidence[joined])
-    assert right[joined & sure].mean() > right[joined & ~sure].mean() + 0.1
+    assert 1 - right[joined & sure].mean() < (1 - right[joined & ~sure].mean()) / 2
     assert people.confidence[joined].mean() == pytest.approx(right[joined].mean(), abs=0.15)
 
 

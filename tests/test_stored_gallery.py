@@ -298,7 +298,7 @@ def test_mistakes_are_explained_and_change_nothing(site, days, tmp_path):
         (["remove", site.folder, "--before", "20240131"], "seconds or a date"),
         (["add", site.folder, foreign], "another model made"),
         (["add", site.folder, tmp_path / "yard"], "cut.jpg is damaged"),
-        (["add", tmp_path / "new", days[0]], "Give --model"),
+        (["add", tmp_path / "new", days[0], "--model", "absent"], "absent does not exist"),
         (["add", days[0].parent, foreign], "neither a gallery nor empty"),
         (["list", tmp_path / "new"], "holds no gallery"),
         (["remove", days[0].parent, "--id", "x"], "holds no gallery"),

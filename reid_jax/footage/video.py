@@ -100,7 +100,6 @@ class Video:
             container = self._av.open(
                 f"file:{self.path}",
                 container_options={"protocol_whitelist": "file"},
-                metadata_errors="replace",
             )
         except self._av.FFmpegError as error:
             raise self._unreadable(error.strerror) from error

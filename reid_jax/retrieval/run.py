@@ -217,11 +217,11 @@ class Run:
         """Those of the pictures that the backbone trained on, where the run or export has them."""
         if "backbone" in self.stages and (path := self.stages["backbone"] / SIGNATURES).exists():
             return np.load(io.BytesIO(files.read(path)))
+        if "backbone" in self.stages and is_weight_file(self.stages["backbone"].name):
+            return None  # A run that only scored a checkpoint has features, but trained on none.
         if "backbone" in self.stages and isinstance(self.model, OnnxModel):
             known = self.model.card.get("trained_on")
             return known and np.load(io.BytesIO(base64.b64decode(known)))
-        if "backbone" in self.stages and is_weight_file(self.stages["backbone"].name):
-            return None  # A run that only scored a checkpoint has features, but trained on none.
         home = self._home_features()
         seen = home and home.training(held_out=False)
         return signatures(seen.features) if seen else None

@@ -315,9 +315,9 @@ class StoredGallery:
 
     def _add(self, source: Source, run: "Run | None") -> Added:
         if features := source.features:
+            self._check_made(features.model, features.name, features["gallery"].features.shape[1])
             if run:
                 run.check_made(features)
-            self._check_made(features.model, features.name, features["gallery"].features.shape[1])
         counts, known = {"gallery": 0, "train": 0}, 0
         for split, crops in source.splits.items():
             ids = crop_ids(crops)
