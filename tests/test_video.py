@@ -16,8 +16,8 @@ SCENE = np.random.default_rng(0).integers(150, 170, (120, 240, 3), np.uint8)
 def record(path, times, draw, codec="mjpeg", rate=25):
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, rate)
-        stream.height, stream.width = draw(0).shape[:2]
-        stream.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
+        stream.cctx.height, stream.cctx.width = draw(0).shape[:2]
+        stream.cctx.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
         for time in times:
             frame = av.VideoFrame.from_ndarray(draw(time))
             frame.pts, frame.time_base = round(time * rate), Fraction(1, rate)
