@@ -57,7 +57,8 @@ def check_site(site: Unlabelled) -> None:
 def check_clusters(clusters: Clusters, people_per_batch: int) -> None:
     if not clusters.people.shared:
         raise NothingToLearn(
-            "The cameras seem to share nobody: crops of two cameras are no nearer than strangers."
+            "The cameras seem to share nobody: crops of two cameras are no nearer than strangers. "
+            "If they do share people, start from a better model."
         )
     if clusters.travellers < (needed := max(MIN_PEOPLE, people_per_batch)):
         raise NothingToLearn(
