@@ -21,8 +21,9 @@ def execute(args: argparse.Namespace) -> None:
     from reid_jax.retrieval.run import Run
 
     dataset = load_dataset(args.root, allow_unlabelled=True)
+    outputs.check(args.out, outputs.FEATURES, args.root, args.model)  # Before any download.
     run = Run.load(args.model)
-    outputs.check(args.out, outputs.FEATURES, args.root, args.model, *run.stages.values())
+    outputs.check(args.out, outputs.FEATURES, *run.stages.values())
     devices.cache_compiled_code()
     dataset = dataset.as_gallery() if args.as_gallery else dataset
     features, dataset = write_features(run, dataset, args.out, args.precision, args.skip_bad_images)
