@@ -8,10 +8,7 @@ Add --config.adapt.times=false to hide the times too. Figures and run times: doc
 from ml_collections import ConfigDict
 
 from reid_jax.experiments.config import base_config
-from reid_jax.models.published import DEFAULT
 
 
 def get_config(recipe: str = "") -> ConfigDict:
-    config = base_config("adapt", recipe, "adapt")
-    config.model = DEFAULT
-    return config
+    return base_config("adapt", recipe)

@@ -4,6 +4,7 @@
 
 Add --config.eval.rerank for k-reciprocal re-ranking, and --config.eval.single_shot for CUHK03's
 kind of gallery. Figures and run times: docs/results.md.
+The hyperparameters are in the recipe's file, such as recipes/small.toml.
 """
 
 from ml_collections import ConfigDict

@@ -4,6 +4,7 @@
     python -m reid_jax.main --config=configs/fsp.py:small --config.data.root=DIR
 
 Figures and run times: docs/results.md.
+The hyperparameters are in the recipe's file, such as recipes/small.toml.
 """
 
 from ml_collections import ConfigDict

@@ -12,4 +12,4 @@ from reid_jax.experiments.config import base_config
 
 
 def get_config(recipe: str = "") -> ConfigDict:
-    return base_config("hierarchical", recipe, "siamese", "cascade")
+    return base_config("hierarchical", recipe)

@@ -11,4 +11,4 @@ from reid_jax.experiments.config import base_config
 
 
 def get_config(recipe: str = "") -> ConfigDict:
-    return base_config("studies", recipe, "studies")
+    return base_config("studies", recipe)

@@ -3,6 +3,7 @@
     python -m reid_jax.main --config=configs/vsp.py:small --config.data.root=DIR
 
 It reuses what configs/fsp.py trained in the same workdir. Figures: docs/results.md.
+The hyperparameters are in the recipe's file, such as recipes/small.toml.
 """
 
 from ml_collections import ConfigDict

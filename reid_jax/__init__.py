@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from reid_jax.components import allow_import
     from reid_jax.data.images import from_bgr
     from reid_jax.errors import UserError
     from reid_jax.evaluation.score import score
@@ -23,6 +24,7 @@ __all__ = [
     "Search",
     "StoredGallery",
     "UserError",
+    "allow_import",
     "find_people",
     "from_bgr",
     "score",
@@ -36,6 +38,7 @@ _MODULES = {
     "Search": "retrieval.search",
     "StoredGallery": "retrieval.store",
     "UserError": "errors",
+    "allow_import": "components",
     "find_people": "matching.people",
     "from_bgr": "data.images",
     "score": "evaluation.score",

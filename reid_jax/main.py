@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from reid_jax.commands import exit_on_user_error, run
+from reid_jax.commands import exit_on_user_error, options, run
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -12,6 +12,7 @@ def main(argv: list[str] | None = None) -> None:
     run.add_run_options(parser)
     args, overrides = parser.parse_known_args(argv)
     with exit_on_user_error():
+        options.allow_imports(args)
         run.execute(argparse.Namespace(**vars(args), overrides=overrides))
 
 

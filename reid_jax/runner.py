@@ -2,17 +2,19 @@
 
 import contextlib
 import json
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
 from reid_jax import devices, files
-from reid_jax.errors import UserError, check_choice
+from reid_jax.errors import UserError
 from reid_jax.evaluation.results_file import results_content
 from reid_jax.experiments import adaptation, operator_loop, protocols, provenance
+from reid_jax.experiments.compare import compare
 from reid_jax.experiments.config import Config
 from reid_jax.experiments.earlier import earlier_configs
 from reid_jax.experiments.idle_flags import refuse_idle_flags
+from reid_jax.experiments.loading import Planned
 from reid_jax.experiments.outcome import Outcome
 from reid_jax.experiments.pipeline import NotTrained, Pipeline
 from reid_jax.papers.sequential_fusion import published, studies
@@ -23,9 +25,11 @@ from reid_jax.report.protocol_sections import run_notes
 from reid_jax.report.sections import as_text
 from reid_jax.retrieval.run import Run
 from reid_jax.retrieval.store.catalogue import Catalogue
+from reid_jax.settings import as_name
 from reid_jax.training.adaptation import AdaptSettings
 from reid_jax.training.unlabelled import Unlabelled
 from reid_jax.workdir.manifests import Manifest
+from reid_jax.workdir.source_code import source_fingerprint
 from reid_jax.workdir.stages import claimed, inputs_of
 
 
@@ -46,25 +50,27 @@ EXPERIMENTS: dict[str, Callable[[Pipeline], Outcome]] = {
 }
 
 
-def run(
-    config: Config,
-    name: str,
-    workdir: str = "",
-    eval_only: bool = False,
-    flagged: Collection[str] = (),
-) -> None:
-    """`flagged` names the settings that came from the command line."""
-    check_choice("experiment", config.experiment, EXPERIMENTS)
-    config.check_data()
+def run(runs: Sequence[Planned], name: str, workdir: str = "", eval_only: bool = False) -> None:
+    """Run one config, or those of a sweep in turn. They share a workdir, and so their stages."""
+    for each in runs:
+        each.config.check_data()
     devices.join_hosts()
     devices.cache_compiled_code()
-    folder = files.absolute(
-        workdir or f"runs/{config.recipe or ('model' if config.model else 'demo')}"
-    )
+    first = runs[0].config
+    usual = name if first.recipe == "base" else first.recipe or ("model" if first.model else "demo")
+    folder = files.absolute(workdir or f"runs/{usual}")
+    written = []
     with claimed(folder):
-        pipeline, outcome = _measure(config, folder, eval_only, flagged)
-        if devices.is_leader():
-            _publish(outcome, pipeline, name)
+        for number, (config, flagged, swept) in enumerate(runs, 1):
+            own = name if swept is None else f"{name}/{as_name(swept) or 'unchanged'}"
+            if len(runs) > 1:
+                note(f"\nRun {number} of {len(runs)}: {own}")
+            pipeline, outcome = _measure(config.on_these_devices(), folder, eval_only, flagged)
+            if devices.is_leader():
+                _publish(outcome, pipeline, own)
+                written.append(folder / own / "results.json")
+    if len(written) > 1 and any("rank1" in row for row in outcome.rows):
+        print(f"\n{compare(written).table()}", end="")
 
 
 def adapt(
@@ -132,6 +138,7 @@ def _publish(outcome: Outcome, pipeline: Pipeline, name: str) -> None:
     meta: dict[str, Any] = {
         "config": provenance.effective_config(pipeline),
         "models": provenance.models(pipeline),
+        "code": source_fingerprint(config),
         "data": data,
         "notes": record.notes,
         "steps_trained": record.steps_trained,
@@ -153,7 +160,9 @@ def _write(
     print(*filter(None, (as_text(outcome.sections), "\n".join(notes))), sep="\n\n")
     results = results_content(outcome.rows, meta, **outcome.extra)
     out = workdir / name
-    Manifest(stages, results).save(workdir, name)
+    Manifest(stages, results).save(workdir, name.replace("/", "-"))
+    for file, content in outcome.files.items():
+        files.write(out / file, content)
     files.write_json(out / "results.json", results)
     title = f"{name}: {subject}"
     settings = json.dumps(results["meta"], indent=2, ensure_ascii=False)

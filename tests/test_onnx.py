@@ -57,7 +57,7 @@ def test_onnx_gives_what_flax_gives(architecture):
 
 
 def test_a_trunk_with_an_operation_that_has_no_translation_runs_in_jax(monkeypatch):
-    monkeypatch.setitem(backbone.TRUNKS, "sorted", lambda a: lambda x, train: x.sort(1)[:, 0, 0])
+    monkeypatch.setitem(backbone.TRUNKS, "sorted", lambda: lambda x: x.sort(1)[:, 0, 0])
     plain = Architecture("sorted", "plain", size=(90, 37), stored_size=(90, 37), unit_length=False)
     embedder = Embedder(StoredModel("backbone", keyed(plain), {}))
     expected = (seeded.CROPS[:, :, 0].min(1) / 255 - plain.mean) / plain.std

@@ -100,10 +100,10 @@ def test_an_imported_model_keeps_its_fingerprint(tmp_path):
 def test_a_new_setting_joins_a_key_only_once_it_is_changed():
     @dataclasses.dataclass(frozen=True)
     class Later(BackboneSettings):
-        margin: float = 0.3
+        novelty: float = 0.3
 
     assert keyed(Later()) == keyed(BackboneSettings())
-    assert keyed(Later(margin=0.5)) == keyed(BackboneSettings()) | {"margin": 0.5}
+    assert keyed(Later(novelty=0.5)) == keyed(BackboneSettings()) | {"novelty": 0.5}
 
 
 def exports(gallery, log=None):

@@ -26,7 +26,7 @@ def test_classes_follow_the_natural_order_of_names():
 
 @given(seeds, st.integers(1, 20))
 def test_random_batches_are_full_and_use_each_image_once_an_epoch(seed, batch):
-    sample = samplers.RandomImages(np.arange(9), batch, seed)
+    sample = samplers.RandomImages(np.arange(9), batch, 1, seed)
     rows = np.concatenate([sample(step)["rows"] for step in range(9)])
     assert (np.sort(rows.reshape(batch, 9)) == np.arange(9)).all()
 

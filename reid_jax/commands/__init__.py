@@ -9,12 +9,14 @@ from collections.abc import Iterator
 
 from reid_jax.commands import (
     adapt,
+    compare,
     embed,
     export,
     extract,
     gallery,
     inspect,
     models,
+    options,
     prepare,
     run,
     score,
@@ -25,6 +27,7 @@ from reid_jax.errors import UserError
 
 VERBS = (
     run,
+    compare,
     models,
     inspect,
     score,
@@ -80,4 +83,5 @@ def main(argv: list[str] | None = None) -> None:
     elif overrides:
         parser.error(f"unrecognised arguments: {' '.join(overrides)}")
     with exit_on_user_error():
+        options.allow_imports(args)
         verb.execute(args)

@@ -10,6 +10,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--format", choices=("jax", "onnx"), default="jax", help="default: jax")
     parser.add_argument("--int8", metavar="CROPS", help="round to int8, calibrated on these crops")
     parser.add_argument("--out", required=True, metavar="DIR", help="an empty folder")
+    options.add_imports(parser)
 
 
 def execute(args: argparse.Namespace) -> None:

@@ -33,6 +33,25 @@ class OnlyOnce(argparse.Action):
 
 def add_model(parser: argparse.ArgumentParser, default: str = OWN_MODEL) -> None:
     parser.add_argument("--model", metavar="MODEL", help=f"{MODELS} (default: {default})")
+    add_imports(parser)
+
+
+def add_imports(parser: argparse.ArgumentParser) -> None:
+    help = "a module or .py file that a model may take its components from; its code is run"
+    parser.add_argument("--allow-import", action="append", metavar="MODULE", help=help)
+
+
+def allow_imports(args: argparse.Namespace) -> None:
+    """Import what `--allow-import` names, and any method of the user's own."""
+    modules = vars(args).pop("allow_import", None) or ()
+    methods = (getattr(args, "method", ""), *getattr(args, "methods", ()))
+    if modules or any(methods):
+        from reid_jax import components
+
+        for module in modules:
+            components.allow_import(module)
+        for method in methods:
+            components.allow_named(method)
 
 
 def add_gallery(parser: argparse.ArgumentParser) -> None:

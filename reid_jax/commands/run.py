@@ -2,15 +2,18 @@
 
 import argparse
 import dataclasses
-import importlib.util
 import json
 import os
+
+from reid_jax.commands import options
+from reid_jax.errors import UserError
 
 CONFIGS = ("cmc", "fsp", "vsp", "adapt", "studies", "operator_loop", "hierarchical")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("config", metavar="NAME[:recipe]", help=f"{', '.join(CONFIGS)}, or a file")
+    help = f"{', '.join(CONFIGS)}, or a .py or .toml file"
+    parser.add_argument("config", metavar="NAME[:recipe]", help=help)
     add_run_options(parser)
 
 
@@ -20,18 +23,22 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--eval_only", action="store_true", help="never train")
     parser.add_argument("--profile", action="store_true", help="write a JAX trace of training")
     parser.add_argument("--show_config", action="store_true", help="print the settings and stop")
+    parser.add_argument("--only", type=int, metavar="N", help="one run of a sweep, counted from 1")
+    options.add_imports(parser)
 
 
 def execute(args: argparse.Namespace) -> None:
-    from reid_jax.experiments.overrides import flagged, load_config
+    from reid_jax.experiments.loading import plan
     from reid_jax.runner import run
 
-    path, _, recipe = args.config.partition(":")
-    if path in CONFIGS and (spec := importlib.util.find_spec(f"reid_jax.configs.{path}")):
-        path = str(spec.origin)
-    config = load_config(path, recipe, args.overrides + ["--config.train.profile"] * args.profile)
+    source, _, recipe = args.config.partition(":")
+    runs = plan(source, recipe, args.overrides + ["--config.train.profile"] * args.profile)
+    if args.only is not None:
+        if not 1 <= args.only <= len(runs):
+            raise UserError(f"--only is {args.only}, and this config has {len(runs)} run(s).")
+        runs = [runs[args.only - 1]]
     if args.show_config:
-        print(json.dumps(dataclasses.asdict(config), indent=2))
+        configs = [dataclasses.asdict(each.config) for each in runs]
+        print(json.dumps(configs if len(configs) > 1 else configs[0], indent=2))
     else:
-        name = os.path.splitext(os.path.basename(path))[0]
-        run(config, name, args.workdir, args.eval_only, flagged(args.overrides))
+        run(runs, os.path.splitext(os.path.basename(source))[0], args.workdir, args.eval_only)

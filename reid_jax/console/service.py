@@ -193,7 +193,7 @@ class ConsoleService:
         start, events = self.log.search(search_id), self.log.events(search_id)
         *_, method = start["method"], *(e["method"] for e in events if e["kind"] == "method")
         # The console may have been restarted with a run that lacks this search's GRU.
-        usable = method in self.gallery.methods or ("+" in method and method == self.method)
+        usable = method in (*self.gallery.methods, self.method)
         search = Search(self.gallery, self._query(start), method if usable else self.method)
         if not start["features"]:  # The query is erased. Its confirmed crops carry on.
             search.query = search.query[:0]

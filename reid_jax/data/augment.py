@@ -7,7 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, random
 
+from reid_jax import components
+from reid_jax.components import Component, Part
 from reid_jax.data.images import Size
+from reid_jax.data.transforms import TRANSFORMS
 from reid_jax.errors import check_range
 
 
@@ -19,10 +22,15 @@ class Augmentation:
     zoom: float = 0.0  # The largest relative change of scale.
     colour: float = 0.0  # The largest relative change of brightness and of contrast.
     erase: float = 0.0  # The chance of random erasing (Zhong et al., arXiv:1708.04896).
+    transforms: tuple[Component, ...] = ()  # More, in order after those: `pad_crop`, and others.
 
     def __post_init__(self) -> None:
         shares = dict.fromkeys(("flip", "shift", "colour", "erase"), (0, 1))
         check_range("augment", self, crop=(0.1, 1), zoom=(0, 0.9), **shares)
+        self.parts()
+
+    def parts(self) -> list[Part]:
+        return [components.find("augment.transforms", each, TRANSFORMS) for each in self.transforms]
 
 
 def resize(images: Array, size: Size) -> Array:
@@ -45,13 +53,18 @@ def augment(key: Array, images: Array, size: Size, settings: Augmentation) -> Ar
             brightness, contrast = 1 + settings.colour * random.uniform(tone, (2,), minval=-1)
             image = jnp.clip(brightness * (image.mean() + contrast * (image - image.mean())), 0, 1)
         image = _place(place, image, size, settings)
-        return _erase(erase, image, settings.erase) if settings.erase else image
+        image = _erase(erase, image, settings.erase) if settings.erase else image
+        for index, transform in enumerate(settings.parts()):
+            image = transform(random.fold_in(erase, 2**20 + index), image)
+        return image
 
     return jax.vmap(one)(random.split(key, len(images)), images)
 
 
 def _place(key: Array, image: Array, size: Size, settings: Augmentation) -> Array:
     """Resize, crop, zoom and shift in one resampling. What lies outside the image is black."""
+    if (settings.crop, settings.zoom, settings.shift) == (1, 0, 0):
+        return jax.image.resize(image, (*size, 3), "bilinear")
     draws = random.uniform(key, (5,), minval=-1)
     target = jnp.array(size, jnp.float32)
     extent = target / settings.crop * (1 + settings.zoom * draws[4])

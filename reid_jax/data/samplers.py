@@ -1,9 +1,14 @@
 """Samplers. A batch is a pure function of (labels, seed, step), so a resumed run is exact."""
 
+import bisect
 import functools
+import threading
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
+from reid_jax.components import Part
 from reid_jax.errors import UserError
 from reid_jax.labels import groups
 
@@ -13,8 +18,10 @@ Batch = dict[str, np.ndarray]  # `rows` names the items to fetch; every array le
 class RandomImages:
     """Every image once an epoch. Batches run on across epochs, so they are always full."""
 
-    def __init__(self, person: np.ndarray, batch_size: int, seed: int) -> None:
-        self.person, self.batch_size = person, batch_size
+    def __init__(
+        self, person: np.ndarray, people_per_batch: int, images_per_person: int, seed: int
+    ) -> None:
+        self.person, self.batch_size = person, people_per_batch * images_per_person
         self._epoch = functools.lru_cache(2)(
             lambda epoch: np.random.default_rng([seed, epoch]).permutation(len(person))
         )
@@ -30,12 +37,14 @@ class RandomImages:
 class PKSampler:
     """Several images of each of several people, repeating images only where a person lacks more."""
 
-    def __init__(self, person: np.ndarray, people: int, images: int, seed: int) -> None:
-        self.person, self.people, self.images, self.seed = person, people, images, seed
-        self.rows_of = groups(person)
-        if people > len(self.rows_of):
+    def __init__(
+        self, person: np.ndarray, people_per_batch: int, images_per_person: int, seed: int
+    ) -> None:
+        self.person, self.seed, self.rows_of = person, seed, groups(person)
+        self.people, self.images = people_per_batch, images_per_person
+        if self.people > len(self.rows_of):
             raise UserError(
-                f"A batch needs {people} people, but training has only {len(self.rows_of)}. "
+                f"A batch needs {self.people} people, but training has only {len(self.rows_of)}. "
                 "Lower people_per_batch, or add people."
             )
 
@@ -49,13 +58,57 @@ class PKSampler:
         return np.resize(rng.permutation(rows), self.images)
 
 
+class IdentityEpochs(PKSampler):
+    """The Bag of Tricks' RandomIdentitySampler, in which people with more images come more often.
+
+    An epoch deals each person's images into hands, and ends when too few people have one left.
+    """
+
+    def __init__(
+        self, person: np.ndarray, people_per_batch: int, images_per_person: int, seed: int
+    ) -> None:
+        super().__init__(person, people_per_batch, images_per_person, seed)
+        self._epoch, self._starts = functools.lru_cache(4)(self._dealt), [0]
+        self._lock = threading.Lock()
+        self.batches_per_epoch = np.mean([len(self._epoch(epoch)) for epoch in range(4)])
+
+    def __call__(self, step: int) -> Batch:
+        with self._lock:
+            while self._starts[-1] <= step:
+                self._starts.append(self._starts[-1] + len(self._epoch(len(self._starts) - 1)))
+            epoch = bisect.bisect(self._starts, step) - 1
+            rows = self._epoch(epoch)[step - self._starts[epoch]]
+        return {"rows": rows, "person": self.person[rows]}
+
+    def _dealt(self, epoch: int) -> np.ndarray:
+        rng, size = np.random.default_rng([self.seed, epoch]), self.images
+        decks = [
+            rng.permutation(rows) if len(rows) >= size else rng.choice(rows, size)
+            for rows in self.rows_of
+        ]
+        hands = np.array([len(deck) // size for deck in decks])
+        firsts = np.cumsum([0, *map(len, decks)])
+        batches = []
+        while len(holding := np.flatnonzero(hands)) >= self.people:
+            chosen = rng.choice(holding, self.people, replace=False)
+            hands[chosen] -= 1
+            batches.append(firsts[chosen] + size * hands[chosen])
+        places = np.array(batches)[..., None] + np.arange(size)
+        return np.concatenate(decks)[places].reshape(len(batches), -1).astype(np.int32)
+
+
 class AcrossCameras(PKSampler):
     """Each person's images come from as many of their cameras as can be."""
 
     def __init__(
-        self, person: np.ndarray, camera: np.ndarray, people: int, images: int, seed: int
+        self,
+        person: np.ndarray,
+        camera: np.ndarray,
+        people_per_batch: int,
+        images_per_person: int,
+        seed: int,
     ) -> None:
-        super().__init__(person, people, images, seed)
+        super().__init__(person, people_per_batch, images_per_person, seed)
         self.camera = camera
 
     def _images(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -67,6 +120,44 @@ class AcrossCameras(PKSampler):
             np.concatenate([np.arange(len(own)) for own in cameras]), kind="stable"
         )
         return np.resize(np.concatenate(cameras)[in_turn], self.images)
+
+
+SAMPLERS: dict[str, Callable[..., Any]] = {
+    "people": PKSampler,
+    "images": RandomImages,
+    "identity_epochs": IdentityEpochs,
+    "across_cameras": AcrossCameras,
+}
+
+
+class Checked:
+    """A sampler that a config names. Its rows are checked, as JAX would clamp any out of range."""
+
+    def __init__(self, part: Part, **offered: Any) -> None:
+        self._label, self._count = part.label, len(offered["person"])
+        self._sampler = part(**offered)
+        self.batch_size = len(self._rows(0))
+        usual = self._count / max(self.batch_size, 1)
+        self.batches_per_epoch = float(getattr(self._sampler, "batches_per_epoch", usual))
+        if not np.array_equal(self(0), self(0)):
+            raise UserError(
+                f"{self._label} gives other rows when asked again for a step, so a run could not "
+                "resume. Draw from np.random.default_rng([seed, step])."
+            )
+
+    def __call__(self, step: int) -> np.ndarray:
+        rows = self._rows(step)
+        fits = rows.shape == (self.batch_size,) and rows.dtype.kind in "iu" and len(rows)
+        if not (fits and 0 <= rows.min() <= rows.max() < self._count):
+            raise UserError(
+                f"{self._label} must give as many rows at every step, each a whole number from 0 "
+                f"to {self._count - 1}. At step {step} it did not."
+            )
+        return rows.astype(np.int32)
+
+    def _rows(self, step: int) -> np.ndarray:
+        drawn = self._sampler(step)
+        return np.asarray(drawn["rows"] if isinstance(drawn, dict) else drawn)
 
 
 class CrossCameraPairs(PKSampler):

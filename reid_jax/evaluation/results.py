@@ -3,15 +3,13 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from reid_jax.errors import UserError
 from reid_jax.evaluation import intervals
 from reid_jax.evaluation.contenders import Contender
 from reid_jax.evaluation.protocols import Trials
-from reid_jax.evaluation.scoring import (
-    CURVE,
-    MetricSums,
-    sum_metrics,
-)
+from reid_jax.evaluation.scoring import CURVE, MEASURES, MetricSums, sum_metrics
 from reid_jax.features import FeatureSet
 from reid_jax.matching.methods import Method, ran_without
 from reid_jax.progress import progress_bar
@@ -88,6 +86,27 @@ def summary(sums: SumsByMethod) -> list[Row]:
         for name, each in methods.items()
         if max(each.ks) > 1
     ]
+
+
+def by_person(sums: Mapping[str, MetricSums]) -> dict[str, Any]:
+    """Return each person's share of the headline figures, for paired intervals between runs."""
+    first = next(iter(sums.values()))
+    columns = np.array(fused_ks(first)) - 1
+    share = len(first.names) / first.queries[:, columns].sum(0) / len(columns)
+    order = np.argsort(first.names)
+
+    def pooled(by_k: np.ndarray, digits: int) -> list[float]:
+        return (by_k[order][:, columns] @ share).round(digits).tolist()
+
+    methods = {
+        name: {m: pooled(each.sums[..., MEASURES.index(m)], 3) for m in ("rank1", "mAP")}
+        for name, each in sums.items()
+    }
+    return {
+        "names": first.names[order].tolist(),
+        "weight": pooled(first.queries, 6),
+        "methods": methods,
+    }
 
 
 def fused_ks(totals: MetricSums) -> list[int]:

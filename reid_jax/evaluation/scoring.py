@@ -30,6 +30,7 @@ class MetricSums:
     names: np.ndarray
     queries: np.ndarray  # [people, most views]
     sums: np.ndarray  # [people, most views, MEASURES]
+    by_query: np.ndarray | None = None  # [query rows, most views, 3]: trials, AP and first rank.
 
     @property
     def ks(self) -> list[int]:
@@ -56,6 +57,12 @@ class MetricSums:
         means = self.sums[:, k - 1].sum(0) / self.queries[:, k - 1].sum()
         return dict(zip(MEASURES, means.tolist()))
 
+    def query_means(self) -> np.ndarray:
+        """Return [query rows, most views, 2]: AP and first rank over a query's trials, or NaN."""
+        assert self.by_query is not None
+        with np.errstate(invalid="ignore"):
+            return self.by_query[..., 1:] / self.by_query[..., :1]
+
 
 def by_ranker(ranker: Ranker, query: Crops) -> Compare:
     anonymous = query.anonymous()
@@ -77,6 +84,7 @@ def sum_metrics(trials: Trials, compare: Compare, *, fused: bool = True) -> Metr
     shape = (trials.coverage.people, trials.most_views)
     queries, firsts = np.zeros(shape), np.zeros((*shape, CURVE_RANKS + 1))
     others = np.zeros((*shape, 4))
+    by_query = np.zeros((len(trials.coverage.query_person), trials.most_views, 3))
     for probes in trials.probes:
         ranked, owner, source = (probes, slice(None), slice(None)) if fused else _alone(probes)
         metrics = np.empty((len(ranked.views), 4))
@@ -89,10 +97,14 @@ def sum_metrics(trials: Trials, compare: Compare, *, fused: bool = True) -> Metr
         np.add.at(queries, cell, weight)
         np.add.at(firsts, (*cell, np.minimum(first - 1, CURVE_RANKS).astype(int)), 100 * weight)
         np.add.at(others, cell, weight[:, None] * np.column_stack([precisions, first]))
+        figures = weight[:, None] * np.column_stack([np.ones(len(k)), precisions[:, 0], first])
+        for view in ranked.views[source].T:
+            np.add.at(by_query, (view[view >= 0], k[view >= 0] - 1), figures[view >= 0])
     return MetricSums(
         trials.coverage.names,
         queries,
         np.concatenate([firsts.cumsum(-1)[..., :-1], others], axis=-1),
+        by_query,
     )
 
 

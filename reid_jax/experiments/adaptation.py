@@ -16,11 +16,13 @@ from reid_jax.matching.signatures import signatures
 from reid_jax.report import adaptation as report
 from reid_jax.report.protocol_sections import caveats, row_table
 from reid_jax.report.sections import Section
+from reid_jax.retrieval.own_parts import with_witness
 from reid_jax.retrieval.run import Run, save_signatures
 from reid_jax.training.adaptation import AdaptTask
 from reid_jax.training.clustering import NOBODY, NothingToLearn, check_site, cluster
 from reid_jax.training.fit import fit
 from reid_jax.training.unlabelled import MAX_HELD_BYTES, Unlabelled
+from reid_jax.workdir.keys import stage_inputs
 from reid_jax.workdir.model_files import StoredModel
 from reid_jax.workdir.stages import Stage
 
@@ -42,7 +44,7 @@ def adapt(
     site = site if config.adapt.times else site.without_times()
     settings = config.adapt.sized_for(len(site), start.backbone.architecture["trunk"])
     inputs = {
-        "adapt": dataclasses.asdict(settings),
+        **stage_inputs(settings, "adapt"),
         "start": start.backbone.fingerprint(),
         "seed": config.seed,
         "precision": config.train.precision,
@@ -79,7 +81,7 @@ def _train(site: Unlabelled, start: Run, config: Config, stage: Stage) -> int:
     if feed == "auto" and devices.on_cpu() and np.prod(source.shape) <= MAX_HELD_BYTES:
         feed = "resident"  # The pixels are in memory already.
     variables, steps = fit(task, stage, config.train, feed)
-    model = task.trained(variables)
+    model = with_witness(task.trained(variables))
     features, people, person = cluster(site, source, model, config.adapt.likely)
     _finish(
         stage, model, signatures(features), report.findings(people, person != NOBODY, site.crops)

@@ -3,29 +3,44 @@
 import dataclasses
 import math
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Self
 
-from ml_collections import ConfigDict
+import jax
 
+from reid_jax.components import Component
 from reid_jax.errors import UserError, check_choice, check_range
 from reid_jax.evaluation.protocols import Rules
 from reid_jax.experiments.datasets import DataSettings
-from reid_jax.experiments.recipes import RECIPES, SIAMESE_RECIPES
+from reid_jax.experiments.recipes import RECIPES, recipe_values
 from reid_jax.matching.methods import check_names
+from reid_jax.models.published import DEFAULT
 from reid_jax.retrieval.operator import Operator
-from reid_jax.settings import build
+from reid_jax.settings import build, dotted_hints, nested
 from reid_jax.training.adaptation import AdaptSettings
 from reid_jax.training.backbone import BackboneSettings
 from reid_jax.training.fit import Loop
 from reid_jax.training.fusion import FusionSettings
 from reid_jax.training.siamese import SiameseSettings
 
+if TYPE_CHECKING:
+    from ml_collections import ConfigDict
+
 ALWAYS = ("experiment", "recipe", "seed", "model", "data", "train", "backbone", "fusion", "eval")
+SECTIONS = {  # That each experiment has besides.
+    "cmc": (),
+    "fsp": (),
+    "vsp": (),
+    "adapt": ("adapt",),
+    "studies": ("studies",),
+    "operator_loop": ("operator",),
+    "hierarchical": ("siamese", "cascade"),
+}
 
 
 @dataclass(frozen=True)
 class EvalSettings(Rules):
-    methods: tuple[str, ...] = ()  # Empty is every method that applies.
-    rerank: bool = False
+    methods: tuple[Component, ...] = ()  # Empty is every method that applies.
+    rerank: bool = False  # k-reciprocal re-ranking, under CMC.
     single_shot: bool = False  # In place of CMC's whole gallery.
     splits: int = 1  # Repeat on this many random splits by person.
 
@@ -38,9 +53,9 @@ class EvalSettings(Rules):
 @dataclass(frozen=True)
 class StudySettings:
     names: tuple[str, ...] = ()  # Empty is every study.
-    seeds: int = 3
-    m_weights: tuple[float, ...] = (0.001, 0.01, 0.1, 1.0, 10.0)
-    test_orders: int = 50
+    seeds: int = 3  # GRUs trained for each setting.
+    m_weights: tuple[float, ...] = (0.001, 0.01, 0.1, 1.0, 10.0)  # The values of lambda to try.
+    test_orders: int = 50  # Random orders of the cameras.
 
     def __post_init__(self) -> None:
         check_range("studies", self, seeds=(1, 100), test_orders=(1, 10_000))
@@ -66,9 +81,9 @@ class CascadeSettings:
 
 @dataclass(frozen=True)
 class Config:
-    experiment: str = "fsp"
-    recipe: str = ""
-    seed: int = 0
+    experiment: str = "fsp"  # What is measured. A file of your own that names none gets `cmc`.
+    recipe: str = ""  # The one that the other settings start from.
+    seed: int = 0  # Of the weights, batches, augmentation, held-out people and a protocol's draws.
     model: str = ""  # Anything that --model takes. Its stages are used in place of training.
     data: DataSettings = field(default_factory=DataSettings)
     train: Loop = field(default_factory=Loop)
@@ -84,10 +99,19 @@ class Config:
     def __post_init__(self) -> None:
         check_range("config", self, seed=(0, 2**31 - 1))
 
+    def on_these_devices(self) -> Self:
+        """Return the config with its number of replicas filled in."""
+        replicas = self.backbone.replicas or jax.device_count()
+        return dataclasses.replace(
+            self, backbone=dataclasses.replace(self.backbone, replicas=replicas)
+        )
+
     def check_data(self) -> None:
         """Refuse data and a recipe that do not go together."""
         data, recipe = self.data, self.recipe
-        if self.experiment == "adapt" and (data.features or recipe or not self.model):
+        if self.experiment == "adapt" and (
+            data.features or recipe not in ("", "base") or not self.model
+        ):
             raise UserError("`adapt` takes a model and images, and no recipe or feature file.")
         if data.root and data.features:
             raise UserError("Give data.root or data.features, not both.")
@@ -108,17 +132,28 @@ class Config:
             )
         if recipe and bool(data.features) != (recipe == "features"):
             raise UserError("The `features` recipe and --config.data.features=FILE go together.")
-        if recipe not in ("", "demo", "features") and not (data.root or data.similar_clothes):
+        if recipe not in ("", "base", "demo", "features") and not (
+            data.root or data.similar_clothes
+        ):
             raise UserError(f"The `{recipe}` recipe needs --config.data.root=FOLDER or a CSV.")
 
 
 def recipe_config(experiment: str, recipe: str) -> Config:
-    recipes = SIAMESE_RECIPES if experiment == "hierarchical" else RECIPES
-    check_choice("recipe", recipe or "demo", recipes)
-    return build(Config, {"experiment": experiment, "recipe": recipe, **recipes[recipe or "demo"]})
+    start = {"model": DEFAULT} if experiment == "adapt" else {}
+    return build(Config, nested(recipe_values(experiment, recipe) | start))
 
 
-def base_config(experiment: str, recipe: str, *sections: str) -> ConfigDict:
-    """Return a locked config with the usual sections and those named."""
+def settings_of(experiment: str) -> dict[str, Any]:
+    """Return the type of each setting that an experiment has, by dotted name."""
+    sections = (*ALWAYS, *SECTIONS[experiment])
+    return {name: hint for name, hint in dotted_hints(Config) if name.split(".")[0] in sections}
+
+
+def base_config(experiment: str, recipe: str = "", *sections: str) -> "ConfigDict":
+    """Return an experiment's settings, locked, for a config file to change."""
+    from ml_collections import ConfigDict
+
     values = dataclasses.asdict(recipe_config(experiment, recipe))
-    return ConfigDict({name: values[name] for name in (*ALWAYS, *sections)}).lock()
+    own = {name: values[name] for name in (*ALWAYS, *SECTIONS[experiment], *sections)}
+    # A component may be given as a function. The types are checked when the run starts.
+    return ConfigDict(own | {"seeds": (), "sweep": ()}, type_safe=False).lock()

@@ -3,33 +3,38 @@
 import dataclasses
 import math
 import os
+from collections.abc import Callable, Sequence
 
 from reid_jax import devices, files
+from reid_jax.components import Component
 from reid_jax.data import pedestrians
 from reid_jax.data.dataset import Dataset
 from reid_jax.data.feeds import FEEDS
-from reid_jax.data.layouts import load_dataset, table
+from reid_jax.data.layouts import layout_named, load_dataset, table
 from reid_jax.errors import UserError, check_choice, check_range, listed
 
 
 @dataclasses.dataclass(frozen=True)
 class DataSettings:
     root: str = ""  # A data set's folder, or a CSV.
+    layout: Component = ""  # A function that lists the root's crops. Empty finds a known layout.
     features: str = ""  # A feature file, for the `features` recipe.
     normalize: bool = False  # Make that file's features unit length.
-    feed: str = "auto"
-    held_out: float = 0.0  # The share of training people kept back to calibrate "no match".
+    feed: str = "auto"  # Or `resident` or `tf_data`. It changes no result.
+    held_out: float = 0.0  # The share of training people kept back, for validation and "no match".
     test_people: int = 0  # Where the split is drawn at random. 0 is half of the people.
-    split_seed: int = 0
+    split_seed: int = 0  # Of that draw.
     resplit: bool = False  # Draw a split even if the data has its own.
     validation: int = 0  # Score this many of the training people, and leave the test alone.
-    validation_seed: int = 0
-    skip_bad_images: bool = False
+    validation_seed: int = 0  # Chooses those people.
+    skip_bad_images: bool = False  # Drop and count them.
     generated_people: int = 300  # Without a root.
     similar_clothes: bool = False  # For generated people.
 
     def __post_init__(self) -> None:
         check_choice("data.feed", self.feed, FEEDS)
+        if self.layout:
+            layout_named(self.layout)
         counts = dict.fromkeys(
             ("test_people", "split_seed", "validation", "validation_seed"), (0, math.inf)
         )
@@ -38,7 +43,9 @@ class DataSettings:
 
 def open_dataset(data: DataSettings, workdir: files.Path) -> Dataset:
     root = data.root or _generate(data, workdir)
-    dataset = load_dataset(root, seed=data.split_seed, test_people=data.test_people)
+    dataset = load_dataset(
+        root, seed=data.split_seed, test_people=data.test_people, layout=data.layout
+    )
     if not dataset.identified().any():
         raise UserError(f"{root} names no person, and a run needs labels. Add a `person` column.")
     if not data.root:
@@ -61,6 +68,28 @@ def open_dataset(data: DataSettings, workdir: files.Path) -> Dataset:
         name = files.digest(dataset.records.rows())
         table.write(workdir / "splits" / f"{name}.csv", dataset.rooted())
     return dataset
+
+
+def other_training_sets(
+    dataset: Dataset, section: str, roots: Sequence[str], note: Callable[[str], None]
+) -> list[Dataset]:
+    """Return the training splits of the data sets that join `dataset` in training."""
+    loaded = [load_dataset(root) for root in roots]
+    others = [each.split("train") for each in loaded]
+    seen = set(dataset.checksums()) if others else set()
+    for root, whole, other in zip(roots, loaded, others):
+        if not len(other):
+            raise UserError(
+                f"{root} has no training images. Take it out of {section}.also_train_on."
+            )
+        if not seen.isdisjoint(checksums := other.checksums()):
+            raise UserError(
+                f"{section}.also_train_on repeats images of data.root or of another of its data "
+                f"sets, in {root}. List only other data."
+            )
+        seen.update(checksums)
+        note(f"{whole.title}, of which the train split is used: {' '.join(whole.notes)}")
+    return others
 
 
 def _generate(data: DataSettings, workdir: files.Path) -> files.Path:

@@ -11,7 +11,7 @@ from reid_jax.features import Crops, FeatureSet
 from reid_jax.matching.methods import GRUS, Method, check_usable, method_named, shortfalls
 from reid_jax.retrieval.gru import Gru
 from reid_jax.training.fusion import FusionTask, GruVariant, sequences
-from reid_jax.workdir.keys import keyed
+from reid_jax.workdir.keys import stage_inputs
 from reid_jax.workdir.model_files import StoredModel
 from reid_jax.workdir.stages import Stage
 
@@ -76,7 +76,8 @@ class Fusions:
             sweep.finish()
 
     def _stage(self, variant: GruVariant) -> Stage:
-        inputs = {"settings": keyed(variant.settings), "seed": variant.seed}
+        inputs = {**stage_inputs(variant.settings), "seed": variant.seed}
+        inputs |= self.config.train.float32_key()
         return Stage(self.pipeline.workdir, "fusion", {**inputs, "data": self._fingerprint})
 
     @functools.cached_property

@@ -1,21 +1,20 @@
 """Refuses a flag that would have no effect, since its user would believe that it had."""
 
-import dataclasses
 from collections.abc import Collection, Iterator
 
 from reid_jax.data.layouts import load_dataset
 from reid_jax.errors import UserError
 from reid_jax.experiments.datasets import DataSettings
-from reid_jax.experiments.earlier import dotted
 from reid_jax.experiments.pipeline import Pipeline
 from reid_jax.experiments.provenance import borrowed_sections, own_settings
+from reid_jax.settings import dotted
 
 DRAWN_SPLIT = ("data.test_people", "data.split_seed")
 
 
 def refuse_idle_flags(pipeline: Pipeline, flagged: Collection[str]) -> None:
     config, model = pipeline.config, pipeline.model
-    values = dotted(dataclasses.asdict(config))
+    values = dotted(config)
     own = dotted({s: own_settings(model, s) for s in borrowed_sections(config)}) if model else {}
     # Repeating what the model has misleads nobody, nor does the precision, which embedding follows.
     names = sorted(name for name in flagged if name not in own or own[name] != values[name])
@@ -49,4 +48,4 @@ def _idle(pipeline: Pipeline, names: list[str]) -> Iterator[tuple[tuple[str, ...
 
 
 def _has_own_split(data: DataSettings) -> bool:
-    return not data.root or not load_dataset(data.root).seeded_split
+    return not data.root or not load_dataset(data.root, layout=data.layout).seeded_split

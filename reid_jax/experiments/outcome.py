@@ -13,3 +13,4 @@ class Outcome:
     sections: list[Section]
     skipped_queries: int = 0
     extra: dict[str, Any] = field(default_factory=dict)  # More keys for results.json.
+    files: dict[str, str] = field(default_factory=dict)  # More files to write beside it, by name.

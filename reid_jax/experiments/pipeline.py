@@ -6,26 +6,25 @@ from typing import Any
 
 import numpy as np
 
-from reid_jax import devices, files
+from reid_jax import files
 from reid_jax.data.dataset import Dataset
-from reid_jax.data.feeds import Source
 from reid_jax.data.records import held_out_rows
 from reid_jax.errors import UserError, listed
 from reid_jax.evaluation.coverage import CameraCoverage
 from reid_jax.evaluation.protocols import PROTOCOLS, Trials
+from reid_jax.experiments.backbone_stage import backbone_stage
 from reid_jax.experiments.config import Config
 from reid_jax.experiments.datasets import open_dataset
+from reid_jax.experiments.earlier import TRAINING, departures
 from reid_jax.features import SPLITS, FeatureSet
 from reid_jax.matching.signatures import copies
 from reid_jax.models.published import PUBLISHED
 from reid_jax.progress import note
 from reid_jax.retrieval.embedder import Embedder
 from reid_jax.retrieval.run import FEATURE_FILE, Run
-from reid_jax.training.backbone import BackboneTask
+from reid_jax.settings import as_name
 from reid_jax.training.fit import fit
-from reid_jax.training.starting_weights import StartingWeights
 from reid_jax.training.trainer import Task, Variables
-from reid_jax.workdir.keys import keyed
 from reid_jax.workdir.stages import Stage
 
 UNKNOWN_TRAINING = (
@@ -120,25 +119,28 @@ class Pipeline:
         return PROTOCOLS[protocol](coverage, self.config.eval, self.config.seed)
 
     @functools.cached_property
+    def backbone(self) -> Run:
+        return self.model or Run({"backbone": backbone_stage(self).folder})
+
+    @functools.cached_property
     def embedded(self) -> FeatureSet:
         """The data set through the backbone, row for row."""
-        folder = self.model.stage("backbone") if self.model else self._backbone().folder
-        self.record.stages["backbone"] = folder
+        self.record.stages["backbone"] = self.backbone.stage("backbone")
         # Unless told otherwise, in float32 as `search` is, so that one crop gives one vector.
         precision = self.config.train.precision.replace("auto", "float32")
-        embedder = Embedder((self.model or Run({"backbone": folder})).model, precision)
+        embedder = Embedder(self.backbone.model, precision)
         inputs = {
             "backbone": embedder.fingerprint,
             "precision": self.config.train.precision,
             "data": self.dataset.fingerprint(),
-            "held_out": files.digest(self._held_out.data),
+            "held_out": files.digest(self.held_out.data),
         }
         stage = Stage(self.workdir, "features", inputs)
         if not stage.is_done():
             embedded, _ = embedder.embed_dataset(self.dataset)
             splits = dict(embedded.splits)
             if "train" in splits:
-                splits["train"] = dataclasses.replace(splits["train"], held_out=self._held_out)
+                splits["train"] = dataclasses.replace(splits["train"], held_out=self.held_out)
             marked = dataclasses.replace(embedded, splits=splits)
             stage.finish(lambda folder: marked.save(folder / FEATURE_FILE))
         self.record.stages["features"] = stage.folder / FEATURE_FILE
@@ -153,6 +155,12 @@ class Pipeline:
             self._note_copies(features)
         return dataclasses.replace(features, root=self.dataset.folder.root)  # It may have moved.
 
+    @property
+    def title(self) -> str:
+        """The run's name in TensorBoard: its recipe, what it changes in training, and its seed."""
+        changes = {k: v for k, v in departures(self.config).items() if k.startswith(TRAINING)}
+        return f"{self.config.recipe or 'demo'},{as_name(changes | {'seed': self.config.seed})}"
+
     def fit(self, task: Task, stage: Stage, stop_below: float = -np.inf) -> Variables:
         if self.eval_only:
             raise NotTrained(
@@ -162,7 +170,8 @@ class Pipeline:
             )
         if task.source.dtype == np.uint8:
             self.dataset.checked(skip_bad_images=False)
-        variables, steps = fit(task, stage, self.config.train, self.config.data.feed, stop_below)
+        config = self.config
+        variables, steps = fit(task, stage, config.train, config.data.feed, stop_below, self.title)
         self.record.steps_trained += steps
         return variables
 
@@ -199,33 +208,11 @@ class Pipeline:
     @functools.cached_property
     def _labels(self) -> FeatureSet:
         splits = {name: self.dataset.split(name).records.crops() for name in SPLITS}
-        splits["train"] = dataclasses.replace(splits["train"], held_out=self._held_out)
+        splits["train"] = dataclasses.replace(splits["train"], held_out=self.held_out)
         return FeatureSet(splits, self.dataset.folder.root)
 
     @functools.cached_property
-    def _held_out(self) -> np.ndarray:
+    def held_out(self) -> np.ndarray:
+        """Marks the rows of the training split that are kept back."""
         share = 0 if self.model else self.config.data.held_out
         return held_out_rows(self.dataset.split("train").records.person, share, self.config.seed)
-
-    def _backbone(self) -> Stage:
-        config, train = self.config, self.dataset.split("train")[~self._held_out]
-        size = config.backbone.stored_size or train.stored_size(config.backbone.size)
-        settings = dataclasses.replace(config.backbone, stored_size=size)
-        inputs = {
-            "settings": keyed(settings),
-            "seed": config.seed,
-            "precision": config.train.precision,
-            "data": train.fingerprint(),
-        }
-        if settings.weights:
-            content = StartingWeights(settings.weights).fingerprint()
-            inputs["settings"] = keyed(dataclasses.replace(settings, weights=content))
-        elif config.recipe not in ("", "demo"):
-            self.record.note("No backbone.weights were given, so the backbone trains from scratch.")
-        stage = Stage(self.workdir, "backbone", inputs)
-        if not stage.is_done():
-            dtype = devices.compute_dtype(config.train.precision)
-            source = Source.of_images(train, size, settings.resize)
-            task = BackboneTask(settings, source, train.records.person, config.seed, dtype)
-            stage.finish(task.trained(self.fit(task, stage)).save)
-        return stage

@@ -1,116 +1,38 @@
-"""Recipes: the word after the colon in `--config=configs/fsp.py:small`.
+"""Recipes: the word after the colon in `reid-jax run fsp:small`. Each is a file of settings."""
 
-Each lists the settings in which it differs from the defaults of `Config`.
-"""
+import tomllib
+from pathlib import Path
 
-from typing import Any
+from reid_jax import files
+from reid_jax.errors import UserError, check_choice
+from reid_jax.settings import Values, dotted
 
-Recipe = dict[str, dict[str, Any]]
+# Installed, the configs lie within the package. In a checkout they lie beside it.
+_PACKAGE = Path(__file__).parents[1]
+FOLDER = next(
+    filter(Path.exists, (each / "configs/recipes" for each in (_PACKAGE, _PACKAGE.parent)))
+)
 
-_MODERN = {"schedule": "cosine", "warmup": 0.1, "weight_decay": 0.05, "flip_average": True}
-_SHORT_FUSION = {"steps": 2_000}
-_PUBLISHED_BACKBONE = {
-    "head": "dense",
-    "unit_length": False,
-    "triplet": "none",
-    "label_smoothing": 0.0,
-    "dropout": 0.5,
-    "augment": {"crop": 0.89},
-}
 
-RECIPES: dict[str, Recipe] = {
-    "demo": {
-        "data": {"held_out": 0.15},
-        "backbone": {
-            **_MODERN,
-            "trunk": "tiny",
-            "size": (64, 32),
-            "people_per_batch": 8,
-            "steps": 1_000,
-            "learning_rate": 4e-3,
-            "augment": {"shift": 0.03, "colour": 0.2},
-        },
-        "fusion": {"steps": 300, "width": 128, "batch_size": 32},
-    },
-    "small": {
-        "data": {"held_out": 0.1},
-        "backbone": {
-            **_MODERN,
-            "trunk": "resnet18",
-            "weights": "timm/resnet18.tv_in1k",
-            "size": (128, 64),
-            "last_stride": 1,
-            "steps": 3_000,
-            "learning_rate": 8e-4,
-            "augment": {"shift": 0.04, "colour": 0.1, "erase": 0.5},
-        },
-        "fusion": _SHORT_FUSION,
-    },
-    "paper": {
-        "backbone": {**_PUBLISHED_BACKBONE, "weights": "timm/resnet50.tv_in1k"},
-        "fusion": {"standardise": False},
-    },
-    "alexnet": {
-        "backbone": {**_PUBLISHED_BACKBONE, "trunk": "alexnet", "size": (227, 227)},
-        "fusion": {"standardise": False},
-    },
-    # The Bag of Tricks (arXiv:1903.07071), with AdamW, a cosine schedule, a soft margin, colour
-    # and scale jitter, and mirrored test crops.
-    "strong": {
-        "backbone": {
-            **_MODERN,
-            "weights": "timm/resnet50.tv_in1k",
-            "last_stride": 1,
-            "steps": 14_000,
-            "learning_rate": 3.5e-4,
-            "augment": {"shift": 0.04, "zoom": 0.1, "colour": 0.15, "erase": 0.5},
-        },
-        "fusion": _SHORT_FUSION,
-    },
-    "vit": {
-        "backbone": {
-            **_MODERN,
-            "trunk": "dinov2_base",
-            "weights": "timm/vit_base_patch14_dinov2.lvd142m",
-            "size": (252, 126),
-            "steps": 12_000,
-            "learning_rate": 2e-5,
-            "augment": {"shift": 0.04, "zoom": 0.1, "colour": 0.15, "erase": 0.5},
-        },
-        "fusion": _SHORT_FUSION,
-    },
-    "features": {"fusion": _SHORT_FUSION},
-}
+def read_toml(path: files.PathLike) -> Values:
+    try:
+        return tomllib.loads(files.read(path).decode("utf-8-sig"))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise UserError(f"{path} is not TOML in UTF-8: {error}. Correct it.") from error
 
-_BOX = {
-    "schedule": "cosine",
-    "warmup": 0.05,
-    "muon": True,
-    "directed": True,
-    "learning_rate": 5e-3,
-    "weight_decay": 0.1,
-    "augment": {"shift": 0.02, "zoom": 0.04, "colour": 0.1},
-}
 
-# For configs/hierarchical.py, where a recipe sizes the Siamese network's training.
-SIAMESE_RECIPES: dict[str, Recipe] = {
-    "demo": {
-        **RECIPES["demo"],
-        "siamese": {**_BOX, "steps": 400, "people_per_batch": 8, "learning_rate": 1e-3},
-        "cascade": {"backbone": "train", "sweep": ()},
-    },
-    "small": {"data": {"test_people": 100}, "siamese": {**_BOX, "steps": 2_500}},
-    "paper": {
-        "data": {"test_people": 100},
-        "siamese": {
-            "steps": 80_000,
-            "schedule": "constant",
-            "learning_rate": 0.01,
-            "l2": 5e-4,
-            "loss": "pairs",
-            "stop_below": 1e-4,
-            "augment": {"flip": 0.0, "shift": 0.02},
-        },
-        "cascade": {"clusters": 100},
-    },
-}
+def _read_all(folder: Path) -> dict[str, Values]:
+    return {path.stem: read_toml(path) for path in sorted(folder.glob("*.toml"))}
+
+
+RECIPES = _read_all(FOLDER)
+SIAMESE_RECIPES = {"base": RECIPES["base"], **_read_all(FOLDER / "siamese")}
+
+
+def recipe_values(experiment: str, recipe: str) -> Values:
+    """Return a recipe's settings by dotted name, with those of any recipe that it builds on."""
+    recipes = SIAMESE_RECIPES if experiment == "hierarchical" else RECIPES
+    check_choice("recipe", recipe or "demo", recipes)
+    own = recipes[recipe or "demo"]
+    inherited = RECIPES[own.get("recipe", "base")]
+    return dotted(inherited) | dotted(own) | {"experiment": experiment, "recipe": recipe}

@@ -1,9 +1,11 @@
 """A method is a fusion of views, with an optional refinement of the gallery and a prior."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+from reid_jax import components
 from reid_jax.errors import UserError, check_choice
 from reid_jax.features import Crops
 from reid_jax.matching import fusions
@@ -73,25 +75,27 @@ COMPARED = (*POOLING, "unit_mean", *GRUS, "adaptive_local", "adaptive", "adaptiv
 
 def method_named(name: str, methods: Mapping[str, Method] = METHODS) -> Method:
     """Return a preset, or for a name like `adaptive+max`, its refinement with another's fusion."""
-    first, plus, second = name.partition("+")
-    if not plus or name in methods:
-        check_choice("method", name, methods)
+    if name in methods:
         return methods[name]
+    if "+" not in name.partition("(")[0]:
+        return _own(name, "method", methods)
+    first, _, second = name.partition("+")
     check_choice("refinement", first, [key for key, each in methods.items() if each.refinement])
-    check_choice(
-        "fusion",
-        second,
-        [key for key, each in methods.items() if not (each.refinement or each.learned)],
-    )
-    return dataclasses.replace(methods[first], fusion=methods[second].fusion)
+    plain = {key: each for key, each in methods.items() if not (each.refinement or each.learned)}
+    fusion = (plain.get(second) or _own(second, "fusion", plain)).fusion
+    return dataclasses.replace(methods[first], fusion=fusion)
+
+
+def _own(name: str, what: str, presets: Collection[str]) -> Method:
+    """Return a user's method: a class that is made from the gallery, as any fusion is."""
+    if not re.match(r"[\w.-]+[.:]", name):
+        check_choice(what, name, presets)
+    return Method(components.find(what, name, {}))
 
 
 def check_names(names: Sequence[str]) -> None:
     for name in names:
-        if "+" in name:
-            method_named(name)
-        else:
-            check_choice("method", name, (*METHODS, *GRUS))
+        method_named(name, METHODS | dict.fromkeys(GRUS, Method(fusions.Mean, learned=True)))
 
 
 def check_usable(methods: Mapping[str, Method], gallery: Crops) -> None:

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from reid_jax.errors import UserError
-from reid_jax.models.backbone import OSNET_WIDTHS
 from reid_jax.models.torch_file import StateDict
+from reid_jax.models.trunks import OSNET_WIDTHS
 
 KNOWN = (
     "torchreid's OSNet at every width, with IBN and AIN",

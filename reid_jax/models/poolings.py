@@ -1,6 +1,7 @@
 """Poolings, which turn a trunk's last map into one vector for each image."""
 
 from collections.abc import Callable
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -22,10 +23,16 @@ class Average(nn.Module):
 class GeM(nn.Module):
     """The generalised mean of Radenović et al. (arXiv:1711.02512), with a learned power."""
 
+    power: float = 3.0  # Before training.
+
     @nn.compact
     def __call__(self, maps: Array) -> Array:
-        power = self.param("p", nn.initializers.constant(3.0), (1,))
+        power = self.param("p", nn.initializers.constant(self.power), (1,))
         return Average()(jnp.maximum(maps.astype(jnp.float32), 1e-6) ** power) ** (1 / power)
 
 
-POOLINGS: dict[str, Callable[..., nn.Module]] = {"average": Average, "gem": GeM}
+def maximum(maps: Array) -> Array:
+    return maps.max((1, 2))
+
+
+POOLINGS: dict[str, Callable[..., Any]] = {"average": Average, "gem": GeM, "max": maximum}

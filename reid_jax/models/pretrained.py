@@ -25,6 +25,12 @@ SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".tar", ".ckpt", ".t7")
 TORCH_LEAVES = {"kernel": "weight", "scale": "weight", "mean": "running_mean", "var": "running_var"}
 WRAPPERS = re.compile(r"^((module|model|backbone|base|_orig_mod)\.)+")
 CLASSIFIER = re.compile(r"(fc|head)\.(weight|bias)|classifier\..*")  # Of any depth.
+# The recipes' weights, as they were measured. Another name takes NAME@REVISION, or its latest.
+REVISIONS = {
+    "timm/resnet18.tv_in1k": "bbd144b3e5565108aad885f145491d11bc6ce807",
+    "timm/resnet50.tv_in1k": "78f3ecfdb38e06d9b8397f662e7ab8fee96026fa",
+    "timm/vit_base_patch16_224.augreg_in21k_ft_in1k": "2ec9fb3d7bb664aac471ac44582c94d18de33780",
+}
 
 
 def is_weight_file(source: str) -> bool:
@@ -36,10 +42,22 @@ def read_weights(source: str) -> StateDict:
     return _unwrapped(_read(source), source)
 
 
-def _read(source: str) -> StateDict:
+def fingerprint(source: str) -> str:
+    """Return what tells these weights from any others. A pinned name needs no download for it."""
+    if source in REVISIONS:
+        return f"{source}@{REVISIONS[source]}"
+    return files.digest(_path(source).read_bytes())
+
+
+def _path(source: str) -> files.Path:
     path = files.absolute(source if is_weight_file(source) else _download(source))
     if not path.exists():
         raise UserError(f"{source} does not exist. Give a weight file, or a Hugging Face name.")
+    return path
+
+
+def _read(source: str) -> StateDict:
+    path = _path(source)
     read = read_safetensors if path.suffix == ".safetensors" else read_state_dict
     return read(path.read_bytes(), source)
 
@@ -58,9 +76,11 @@ def _unwrapped(saved: StateDict, source: str) -> StateDict:
 def _download(name: str) -> str:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
+    repository, _, asked = name.partition("@")
+    file, revision = (repository, "model.safetensors"), asked or REVISIONS.get(repository)
     try:
-        cached = try_to_load_from_cache(name, "model.safetensors")
-        return cached if isinstance(cached, str) else hf_hub_download(name, "model.safetensors")
+        cached = try_to_load_from_cache(*file, revision=revision)
+        return cached if isinstance(cached, str) else hf_hub_download(*file, revision=revision)
     except Exception as error:  # The hub's client passes on its HTTP library's errors too.
         raise UserError(
             f"Cannot download {name} from Hugging Face ({type(error).__name__}). Check the name "
@@ -77,6 +97,10 @@ def import_trunk(variables: Variables, source: str, architecture: Architecture) 
         # Only the convolutions carry over, and batch normalisation cancels their biases.
         weights = _without(weights, [key for key in weights if key.endswith(".bias")], source)
         wanted = r"trunk\.features"
+    if not any(key.startswith("NL_") for key in weights):
+        wanted += r"(?!\.NL_)"  # New non-local blocks start by adding nothing.
+    if architecture.ibn and not any(".IN." in key for key in weights):
+        weights = _as_ibn(weights)
     if "pos_embed" in weights and "patch_embed.proj.weight" in weights:
         side = math.isqrt(weights["pos_embed"].shape[1] - 1)
         grid = patch_grid(architecture)
@@ -85,6 +109,16 @@ def import_trunk(variables: Variables, source: str, architecture: Architecture) 
     if faults:
         raise UserError(f"{source} does not fit this architecture. Choose one that does.{faults}")
     return variables
+
+
+def _as_ibn(weights: StateDict) -> StateDict:
+    """Share out a plain ResNet's batch normalisations between the two halves of IBN."""
+    shared = dict(weights)
+    for key in weights:
+        if found := re.fullmatch(r"(layer[123]\.\d+\.bn1)\.(\w+)", key):
+            first, shared[found.expand(r"\1.BN.\2")] = np.split(shared.pop(key), 2)
+            shared |= {found.expand(r"\1.IN.\2"): first} if "running" not in key else {}
+    return shared
 
 
 def import_checkpoint(path: str) -> tuple[Architecture, Variables]:

@@ -3,10 +3,12 @@
 from functools import partial
 
 import flax.linen as nn
+import numpy as np
 from jax import Array
 
 from reid_jax.models.convolution import Conv, max_pool
 from reid_jax.models.norm import IBN, BatchNorm
+from reid_jax.models.parts import drop_path
 from reid_jax.models.poolings import global_average
 
 # The Bag of Tricks leaves out the first ReLU. fast-reid pads its pooling at the far sides alone.
@@ -19,6 +21,7 @@ class Block(nn.Module):
     stride: int
     bottleneck: bool
     ibn: bool
+    drop_path: float
 
     @nn.compact
     def __call__(self, x: Array, *, train: bool) -> Array:
@@ -34,7 +37,7 @@ class Block(nn.Module):
         if self.stride != 1 or x.shape[-1] != y.shape[-1]:
             x = Conv(y.shape[-1], 1, self.stride, name="downsample.0")(x)
             x = BatchNorm(name="downsample.1")(x, train=train)
-        return nn.relu(x + y)
+        return nn.relu(x + drop_path(self, y, self.drop_path, train))
 
 
 class NonLocal(nn.Module):
@@ -56,6 +59,7 @@ class ResNet(nn.Module):
     stem: str = "standard"
     ibn: bool = False
     non_local: bool = False
+    drop_path: float = 0.0
 
     @nn.compact
     def __call__(self, x: Array, *, train: bool) -> Array:
@@ -64,13 +68,14 @@ class ResNet(nn.Module):
         x = x if self.stem == "no_relu" else nn.relu(x)
         x = max_pool(x, 3, (0, 1) if self.stem == "ceil_pool" else (1, 1))
         strides = [1, *[2] * (len(self.depths) - 2), self.last_stride]
+        drops = iter(np.linspace(0, self.drop_path, sum(self.depths)).tolist())
         for stage, (depth, stride) in enumerate(zip(self.depths, strides)):
             width, ibn = self.width << stage, self.ibn and stage < 3
             first_non_local = depth - NON_LOCAL_BLOCKS[stage] * self.non_local
             for index in range(depth):
                 name = f"layer{stage + 1}.{index}"
-                block = Block(width, 1 if index else stride, self.bottleneck, ibn, name=name)
-                x = block(x, train=train)
+                shape = width, 1 if index else stride, self.bottleneck
+                x = Block(*shape, ibn, next(drops), name=name)(x, train=train)
                 if index >= first_non_local:
                     x = NonLocal(name=f"NL_{stage + 1}.{index - first_non_local}")(x, train=train)
         return x

@@ -13,6 +13,7 @@ from jax import Array
 from reid_jax.errors import UserError
 from reid_jax.models.convolution import Conv
 from reid_jax.models.norm import IBN, BatchNorm
+from reid_jax.models.parts import drop_path
 
 # `convolutional` is the ICS stem of TransReID-SSL (Luo et al., arXiv:2111.12084).
 STEMS = ("standard", "convolutional")
@@ -22,6 +23,8 @@ JIGSAW_SHIFT, JIGSAW_PARTS = 5, 4
 class Block(nn.Module):
     heads: int
     layer_scale: bool
+    train: bool
+    drop_path: float = 0.0
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
@@ -30,6 +33,7 @@ class Block(nn.Module):
         norm = partial(nn.LayerNorm, dtype=x.dtype)
 
         def scale(y: Array, name: str) -> Array:
+            y = drop_path(self, y, self.drop_path, self.train)
             if not self.layer_scale:
                 return y
             return y * self.param(f"{name}.gamma", nn.initializers.ones, (width,)).astype(y.dtype)
@@ -51,6 +55,7 @@ class VisionTransformer(nn.Module):
     stride: int = 0  # Under `patch`, patches overlap. 0 is `patch`.
     stem: str = "standard"
     jigsaw: bool = False
+    drop_path: float = 0.0
 
     @nn.compact
     def __call__(self, x: Array, *, train: bool) -> Array:
@@ -63,10 +68,14 @@ class VisionTransformer(nn.Module):
         token = jnp.broadcast_to(token, (batch, 1, self.width))
         tokens = jnp.concatenate([token, x.reshape(batch, -1, self.width)], axis=1)
         x = (tokens + position).astype(x.dtype)
-        block = partial(Block, self.heads, self.layer_scale)
+        block = partial(Block, self.heads, self.layer_scale, train, drop_path=self.drop_path)
         norm = partial(nn.LayerNorm, dtype=jnp.float32)
         for index in range(self.depth - 1):
-            x = block(name=f"blocks.{index}")(x)
+            x = block(drop_path=self.drop_path * index / (self.depth - 1), name=f"blocks.{index}")(
+                x
+            )
+        if self.is_mutable_collection("activations") and not self.is_initializing():
+            self.sow("activations", "maps", x[:, 1:].reshape(batch, rows, columns, -1))
         whole = norm(name="norm")(block(name=f"blocks.{self.depth - 1}")(x)[:, 0])
         if not self.jigsaw:
             return whole

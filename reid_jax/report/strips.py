@@ -41,17 +41,23 @@ def scored_lists(
 def strips_as_views_are_added(
     trials: Trials, compare: Compare, features: FeatureSet, folder: Folder
 ) -> list[Strip]:
-    query, gallery, strips = features["query"], features["gallery"], []
+    people = features["query"].people
+    return [
+        ranked_strip(f"{people[views[0]]}, k = {len(views)}", views, top, features, folder)
+        for views, top in scored_lists(trials, compare)
+    ]
+
+
+def ranked_strip(
+    label: str, views: np.ndarray, top: np.ndarray, features: FeatureSet, folder: Folder
+) -> Strip:
+    query, gallery = features["query"], features["gallery"]
     assert query.path is not None and gallery.path is not None
-    for views, top in scored_lists(trials, compare):
-        person = query.people[views[0]]
-        asked, found = (
-            [thumbnail(folder.open(path)) for path in paths]
-            for paths in (query.path[views], gallery.path[top])
-        )
-        label = f"{person}, k = {len(views)}"
-        strips.append(Strip(label, asked, found, gallery.people[top] == person))
-    return strips
+    asked, found = (
+        [thumbnail(folder.open(path)) for path in paths]
+        for paths in (query.path[views], gallery.path[top])
+    )
+    return Strip(label, asked, found, gallery.people[top] == query.people[views[0]])
 
 
 def picture_strip(views: Sequence[Image.Image], found: Sequence[Image.Image]) -> Image.Image:

@@ -17,6 +17,7 @@ from reid_jax.data import images
 from reid_jax.data.dataset import Dataset, Folder
 from reid_jax.errors import UserError
 from reid_jax.features import FeatureSet
+from reid_jax.labels import as_labels
 from reid_jax.models.backbone import Architecture
 from reid_jax.onnx.model import NotConvertible, OnnxModel
 from reid_jax.progress import progress_bar
@@ -25,6 +26,7 @@ from reid_jax.settings import build
 from reid_jax.workdir.model_files import StoredModel
 
 Picture = files.PathLike | Image.Image | np.ndarray
+Cameras = Sequence[str] | np.ndarray | None  # Of each picture, for a model that sees cameras.
 
 
 class BadImage(UserError):
@@ -66,22 +68,25 @@ class Embedder:
     def engine(self) -> OnnxEngine | JaxEngine:
         if isinstance(self.model, OnnxModel):
             return OnnxEngine(self.model)
-        if devices.on_cpu() and jax.device_count() == 1 and self.precision == "float32":
+        is_plain = self.precision == "float32" and not self.architecture.cameras
+        if devices.on_cpu() and jax.device_count() == 1 and is_plain:
             with contextlib.suppress(NotConvertible):  # A user's own trunk may have any operation.
                 return OnnxEngine(self.onnx)
         return self.in_jax().engine
 
-    def in_jax(self) -> "Embedder":
-        """Return an embedder that runs as it would on an accelerator, for comparisons."""
+    def in_jax(self, like: "Embedder | None" = None) -> "Embedder":
+        """Return one that runs as on an accelerator, with the compiled code of `like` if given."""
         assert isinstance(self.model, StoredModel)
         other = Embedder(self.model, self.precision)
         other.engine = JaxEngine(self.architecture, self.model.variables, self.precision)
+        if like and isinstance(like.engine, JaxEngine):
+            other.engine.compiled = like.engine.compiled
         return other
 
     def pixels(self, image: Image.Image) -> np.ndarray:
         return images.pixels(image, self.size, self.resize)
 
-    def embed(self, pictures: Sequence[Picture]) -> np.ndarray:
+    def embed(self, pictures: Sequence[Picture], cameras: Cameras = None) -> np.ndarray:
         """Return float32 [pictures, width] for paths, PIL images or uint8 RGB arrays."""
         if isinstance(pictures, str | os.PathLike | Image.Image):
             raise UserError("Give a list of pictures, even for one: embed([picture]).")
@@ -89,9 +94,11 @@ class Embedder:
         def read(rows: np.ndarray) -> np.ndarray:
             return np.stack([self.pixels(_as_image(pictures[r], f"pictures[{r}]")) for r in rows])
 
-        return self.embed_rows(read, len(pictures))
+        return self.embed_rows(read, len(pictures), cameras)
 
-    def embed_files(self, read: Callable[[int], bytes], count: int, skip_bad: bool) -> Embedded:
+    def embed_files(
+        self, read: Callable[[int], bytes], count: int, skip_bad: bool, cameras: Cameras = None
+    ) -> Embedded:
         """Embed the files that `read` gives for each row. With `skip_bad`, mark those that fail."""
         good = np.ones(count, bool)
 
@@ -104,7 +111,9 @@ class Embedder:
                 good[row] = False
                 return np.zeros((*self.size, 3), np.uint8)
 
-        features = self.embed_rows(lambda rows: np.stack(list(map(pixels, rows.tolist()))), count)
+        features = self.embed_rows(
+            lambda rows: np.stack(list(map(pixels, rows.tolist()))), count, cameras
+        )
         return Embedded(features if good.all() else features[good], good)
 
     def embed_dataset(
@@ -119,7 +128,9 @@ class Embedder:
             return data
 
         try:
-            features, good = self.embed_files(read, len(dataset), skip_bad_images)
+            features, good = self.embed_files(
+                read, len(dataset), skip_bad_images, dataset.records.camera
+            )
             if not good.any():
                 raise BadImage
         except BadImage:
@@ -135,11 +146,15 @@ class Embedder:
         )
         return FeatureSet(splits, root, self.fingerprint, root), dataset
 
-    def embed_rows(self, read: Read, count: int) -> np.ndarray:
+    def embed_rows(self, read: Read, count: int, cameras: Cameras = None) -> np.ndarray:
         """Embed rows 0 to `count`, which `read` turns into uint8 pixels at the stored size."""
         if not count:
             raise UserError("There is nothing to embed. Give at least one image.")
-        plan = self.engine.plan(read, count)
+        if cameras is not None and np.shape(cameras) != (count,):
+            raise UserError(f"Give a list of {count:,} cameras, one for each picture.")
+        plan = self.engine.plan(
+            read, count, None if cameras is None else as_labels(np.asarray(cameras))
+        )
         pool = ThreadPoolExecutor(plan.threads)
         try:
             with progress_bar("embedding", count, "image") as bar:

@@ -8,6 +8,8 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from reid_jax import files
@@ -16,11 +18,13 @@ from reid_jax.features import UNKNOWN, Crops, FeatureSet
 from reid_jax.matching.methods import GRUS, Method
 from reid_jax.matching.signatures import among, other_people, signatures
 from reid_jax.models import published
+from reid_jax.models.backbone import Backbone
 from reid_jax.models.pretrained import import_checkpoint, is_weight_file
 from reid_jax.onnx.model import INT8, OnnxModel, int8_beside
-from reid_jax.retrieval.embedder import Embedder, Picture
+from reid_jax.retrieval.embedder import Cameras, Embedder, Picture
 from reid_jax.retrieval.gallery import FALSE_MATCH_RATE, Gallery
 from reid_jax.retrieval.gru import Gru
+from reid_jax.retrieval.own_parts import check_unchanged
 from reid_jax.retrieval.pictures import pictures_of
 from reid_jax.retrieval.search import Search
 from reid_jax.workdir.keys import keyed
@@ -73,7 +77,8 @@ class Run:
         if is_weight_file(path.name):
             architecture, variables = import_checkpoint(str(path))
             return StoredModel("backbone", keyed(architecture), variables)
-        return StoredModel.load(path)
+        check_unchanged(stored := StoredModel.load(path), self.name)
+        return stored
 
     @property
     def backbone(self) -> StoredModel:
@@ -84,6 +89,11 @@ class Run:
                 "checkpoint that it was made from."
             )
         return self.model
+
+    def flax(self) -> tuple[Backbone, dict[str, Any]]:
+        """Return the backbone's module and its variables, which suit every JAX transformation."""
+        variables = jax.tree.map(jnp.asarray, self.backbone.variables)
+        return Backbone(self.exact.architecture, standard_operations=True), variables
 
     @functools.cached_property
     def exact(self) -> Embedder:
@@ -126,9 +136,9 @@ class Run:
     def gru(self, name: str) -> Gru:
         return Gru(StoredModel.load(self.stage(name)))
 
-    def embed(self, pictures: Sequence[Picture]) -> np.ndarray:
+    def embed(self, pictures: Sequence[Picture], cameras: Cameras = None) -> np.ndarray:
         """Return float32 [pictures, width] for paths, PIL images or uint8 RGB arrays."""
-        return self.embedder.embed(pictures)
+        return self.embedder.embed(pictures, cameras)
 
     def features(self, path: files.PathLike | None = None) -> FeatureSet:
         """Load a feature file that this model made; by default, the run's own."""
@@ -185,7 +195,9 @@ class Run:
         self, pictures: Sequence[Picture], gallery: Gallery, method: str = "", **options: Any
     ) -> Search:
         """Start a search from pictures. The options are those of `Search`."""
-        return Search(gallery, self.embed(pictures), method, **options)
+        camera = options.get("query_camera")
+        features = self.embed(pictures, None if camera is None else [camera] * len(pictures))
+        return Search(gallery, features, method, **options)
 
     def save(self, folder: files.Path) -> None:
         """Write all that searching needs of this run, where `load` reads it."""

@@ -7,23 +7,25 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
 from jax import Array
 
 from reid_jax import losses
+from reid_jax.components import Component
 from reid_jax.data import samplers
 from reid_jax.data.augment import Augmentation, augment
 from reid_jax.data.feeds import Source
 from reid_jax.errors import UserError, check_range
 from reid_jax.features import unit_length
+from reid_jax.labels import codes
 from reid_jax.matching.linkage import membership
+from reid_jax.models import heads
 from reid_jax.models.backbone import Architecture, Backbone
 from reid_jax.settings import build, part
 from reid_jax.training.clustering import NOBODY, check_clusters, cluster
 from reid_jax.training.optimiser import Optimisation
-from reid_jax.training.trainer import Metrics, Variables
+from reid_jax.training.trainer import Metrics, Variables, spread
 from reid_jax.training.unlabelled import Unlabelled
 from reid_jax.workdir.keys import keyed
 from reid_jax.workdir.model_files import StoredModel
@@ -43,7 +45,7 @@ EPOCHS, MAX_STEPS = 25, 5_000
 class AdaptSettings(Optimisation):
     steps: int = 0  # 0 is EPOCHS passes over the crops, up to MAX_STEPS.
     learning_rate: float = 0.0  # 0 goes by the trunk.
-    schedule: str = "cosine"
+    schedule: Component = "cosine"
     warmup: float = 0.05
     weight_decay: float = 0.05
     rounds: int = 8  # Each begins by grouping the crops anew.
@@ -103,6 +105,7 @@ class AdaptTask:
             own, head=HEADS.get(own.head, own.head), unit_length=True, flip_average=False
         )
         self.model = Backbone(adapted, dtype=dtype)
+        self._known_camera = codes(site.crops.camera, np.array(own.cameras))
 
     def initial_variables(self, key: Array) -> Variables:
         flat = traverse_util.flatten_dict
@@ -162,7 +165,8 @@ class AdaptTask:
         )
 
     def sample(self, step: int) -> samplers.Batch:
-        return {"rows": self._rows[self._sampler(step)["rows"]]}
+        rows = self._rows[self._sampler(step)["rows"]]
+        return {"rows": rows, "camera": self._known_camera[rows]}
 
     def loss(
         self, variables: Variables, batch: dict[str, Array], key: Array, step: Array
@@ -173,18 +177,24 @@ class AdaptTask:
             augment_key, batch["items"], self.model.architecture.size, settings.augment
         )
         applied: Any = self.model.apply(
-            _whole(variables), images, train=True, mutable=["batch_stats"], rngs=dropout_key
+            _whole(variables),
+            images,
+            train=True,
+            camera=batch["camera"],
+            mutable=["batch_stats"],
+            rngs=dropout_key,
         )
         outputs, changed = applied
-        features, own = _unit_length(outputs.feature), proxies["of_crop"][batch["rows"]]
+        features, own = heads.unit_length(outputs.feature), proxies["of_crop"][batch["rows"]]
         logits = features @ proxies["features"].T / settings.temperature
         person = proxies["person"]
         loss = losses.contrastive(logits, person[own, None] == person, person != NOBODY)
 
-        seen = _unit_length((own[:, None] == own) @ jax.lax.stop_gradient(features))
+        seen = heads.unit_length((own[:, None] == own) @ jax.lax.stop_gradient(features))
         moved = settings.momentum * proxies["features"][own] + (1 - settings.momentum) * seen
-        proxies = {**proxies, "features": proxies["features"].at[own].set(_unit_length(moved))}
-        return loss.mean(), ({**changed, "proxies": proxies}, {"people": person.max() + 1})
+        proxies = {**proxies, "features": proxies["features"].at[own].set(heads.unit_length(moved))}
+        metrics = {"people": person.max() + 1, "spread": spread(outputs.pooled)}
+        return loss.mean(), ({**changed, "proxies": proxies}, metrics)
 
     def trained(self, variables: Variables) -> StoredModel:
         mirrored = dataclasses.replace(
@@ -199,11 +209,5 @@ class AdaptTask:
 def _whole(variables: Variables) -> Variables:
     """Return the backbone's own variables, with its frozen layers back in place."""
     trunk = {**variables["params"]["trunk"], **variables["frozen"]}
-    return {
-        "params": {**variables["params"], "trunk": trunk},
-        "batch_stats": variables["batch_stats"],
-    }
-
-
-def _unit_length(features: Array) -> Array:
-    return features * jax.lax.rsqrt(jnp.square(features).sum(-1, keepdims=True) + 1e-12)
+    own = {name: each for name, each in variables.items() if name not in ("frozen", "proxies")}
+    return {**own, "params": {**variables["params"], "trunk": trunk}}

@@ -1,100 +1,159 @@
-"""Training a backbone: classify the training people, with or without a triplet loss."""
+"""Training a backbone to tell the training people apart."""
 
+import dataclasses
+import functools
 import math
-from dataclasses import dataclass, field
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-import optax
+from flax import traverse_util
 from jax import Array
 
-from reid_jax import losses
 from reid_jax.data import samplers
-from reid_jax.data.augment import Augmentation, augment
+from reid_jax.data.augment import augment
 from reid_jax.data.feeds import Source
-from reid_jax.errors import UserError, check_choice, check_range
-from reid_jax.labels import codes
-from reid_jax.models.backbone import Architecture, Backbone
+from reid_jax.errors import UserError
+from reid_jax.labels import codes, natural_order
+from reid_jax.models.backbone import Architecture, Backbone, Outputs
 from reid_jax.settings import part
-from reid_jax.training.optimiser import Optimisation
+from reid_jax.training.backbone_settings import BackboneSettings
+from reid_jax.training.objective import Objective
 from reid_jax.training.starting_weights import StartingWeights
-from reid_jax.training.trainer import Metrics, Variables
+from reid_jax.training.trainer import Metrics, Validated, Variables, spread
+from reid_jax.training.validation import Validation
 from reid_jax.workdir.keys import keyed
 from reid_jax.workdir.model_files import StoredModel
 
-TRIPLET_MARGINS = {"soft": None, "hinge": 0.3}
+__all__ = ["BackboneSettings", "BackboneTask"]
 
-
-@dataclass(frozen=True)
-class BackboneSettings(Optimisation, Architecture):
-    weights: str = ""  # A re-ID model, or ImageNet weights. Empty trains from scratch.
-    # Without a triplet loss, a batch is as many images drawn at random.
-    people_per_batch: int = 16
-    images_per_person: int = 4
-    triplet: str = "soft"  # Or hinge, at a margin of 0.3, or none.
-    label_smoothing: float = 0.1
-    dropout: float = 0.0
-    augment: Augmentation = field(default_factory=Augmentation)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.check("backbone")
-        check_choice("backbone.triplet", self.triplet, (*TRIPLET_MARGINS, "none"))
-        counts = {"people_per_batch": (2, math.inf), "images_per_person": (1, math.inf)}
-        check_range("backbone", self, label_smoothing=(0, 1), dropout=(0, 0.99), **counts)
+LOSSES, BEST = "losses", "best"  # The losses' place in each collection, and a collection of ours.
 
 
 class BackboneTask:
     name = "backbone"
 
     def __init__(
-        self, settings: BackboneSettings, source: Source, people: np.ndarray, seed: int, dtype: Any
+        self,
+        settings: BackboneSettings,
+        source: Source,
+        people: np.ndarray,
+        seed: int,
+        dtype: Any,
+        cameras: np.ndarray | None = None,
+        validation: Validation | None = None,
     ) -> None:
-        self.settings, self.source, self.seed = settings, source, seed
-        person = codes(people)
-        classes = int(person.max(initial=-1)) + 1
+        self.source, self.seed, self.validation = source, seed, validation
+        cameras = np.full(len(people), "") if cameras is None else cameras
+        if settings.sees_cameras and not settings.cameras:
+            settings = dataclasses.replace(settings, cameras=tuple(natural_order(cameras).tolist()))
+        self._person = codes(people)
+        self._camera = codes(cameras, np.array(settings.cameras) if settings.cameras else None)
+        classes = int(self._person.max(initial=-1)) + 1
         if classes < 2:
             raise UserError(f"Training needs at least 2 people; the train split has {classes}.")
-        self.model = Backbone(part(Architecture, settings), classes, settings.dropout, dtype)
-        shape = settings.people_per_batch, settings.images_per_person
-        self._sampler = (
-            samplers.RandomImages(person, math.prod(shape), seed)
-            if settings.triplet == "none"
-            else samplers.PKSampler(person, *shape, seed)
+        self._sampler = samplers.Checked(
+            settings.sampler_part(),
+            person=self._person,
+            camera=self._camera,
+            people_per_batch=settings.people_per_batch,
+            images_per_person=settings.images_per_person,
+            seed=seed,
         )
+        self.settings = settings.sized(self._sampler.batches_per_epoch)
+        self.model = Backbone(
+            part(Architecture, settings), classes, settings.dropout, dtype, settings.drop_path
+        )
+        self._objective = Objective(settings.used_losses)
+        times = settings.validations if validation else 0
+        self.validate_every = math.ceil(self.settings.steps / times) if times else 0
 
     def initial_variables(self, key: Array) -> Variables:
-        shapes = self.model.shapes()
+        outputs, variables = self.model.traced()
         if self.settings.weights:
-            shapes = StartingWeights(self.settings.weights).applied(shapes, self.model.architecture)
-        return self.model.filled(shapes, key)
+            weights = StartingWeights(self.settings.weights)
+            variables = weights.applied(variables, self.model.architecture)
+        variables = self.model.filled(variables, key)
+
+        def of_losses(key: Array) -> Any:
+            labels = jnp.arange(self._sampler.batch_size) % 2
+            zeros = jax.tree.map(lambda x: jnp.zeros((len(labels), *x.shape[1:]), x.dtype), outputs)
+            offered = self._offered(zeros, {"person": labels, "camera": labels}, jnp.zeros((), int))
+            return self._objective.init(jax.random.fold_in(key, 1), **offered)
+
+        variables = _joined(variables, jax.jit(of_losses)(key))
+        self.settings.check_patterns(variables["params"])
+        if self.settings.keep_best:
+            best = {"mAP": np.float32(-1), "step": np.int32(0), "model": self._needed(variables)}
+            variables[BEST] = best
+        return variables
 
     def sample(self, step: int) -> samplers.Batch:
-        return self._sampler(step)
+        count = self.settings.replicas
+        rows = np.concatenate([self._sampler(step * count + each) for each in range(count)])
+        return {"rows": rows, "person": self._person[rows], "camera": self._camera[rows]}
 
     def loss(
         self, variables: Variables, batch: dict[str, Array], key: Array, step: Array
     ) -> tuple[Array, tuple[Variables, Metrics]]:
-        settings, person = self.settings, batch["person"]
-        augment_key, dropout_key = jax.random.split(key)
-        images = augment(augment_key, batch["items"], settings.size, settings.augment)
-        applied: Any = self.model.apply(
-            variables, images, train=True, mutable=["batch_stats"], rngs=dropout_key
-        )
-        outputs, changed = applied
-        targets = jax.nn.one_hot(person, self.model.classes)
-        targets = optax.smooth_labels(targets, settings.label_smoothing)
-        loss = optax.softmax_cross_entropy(outputs.logits, targets).mean()
-        if settings.triplet != "none":
-            margin = TRIPLET_MARGINS[settings.triplet]
-            loss += losses.batch_hard_triplet(outputs.pooled, person, margin).mean()
-        return loss, (changed, {"accuracy": (outputs.logits.argmax(-1) == person).mean()})
+        count = self.settings.replicas
+        if count == 1:
+            return self._replica_loss(variables, batch, key, step)
+        batches = jax.tree.map(lambda x: x.reshape(count, -1, *x.shape[1:]), batch)
+        each = jax.vmap(self._replica_loss, (None, 0, 0, None))
+        results = each(variables, batches, jax.random.split(key, count), step)
+        return jax.tree.map(lambda x: x.mean(0).astype(x.dtype), results)
+
+    def validate(self, variables: Variables, step: int) -> Validated:
+        assert self.validation
+        model = self._needed(variables)
+        scores = self.validation.scores(self.model.architecture, model)
+        if BEST in variables and scores["mAP"] > variables[BEST]["mAP"]:
+            best = {"mAP": np.float32(scores["mAP"]), "step": np.int32(step), "model": model}
+            variables = {**variables, BEST: best}
+        return Validated(variables, scores)
 
     def trained(self, variables: Variables) -> StoredModel:
-        """Return the model without its classifier, which knows only the training people."""
-        params = {
-            name: value for name, value in variables["params"].items() if name != "classifier"
-        }
-        architecture = keyed(self.model.architecture)
-        return StoredModel("backbone", architecture, {**variables, "params": params})
+        model = variables[BEST]["model"] if BEST in variables else self._needed(variables)
+        return StoredModel("backbone", keyed(self.model.architecture), model)
+
+    def _replica_loss(
+        self, variables: Variables, batch: dict[str, Array], key: Array, step: Array
+    ) -> tuple[Array, tuple[Variables, Metrics]]:
+        settings = self.settings
+        labels: dict[str, Any] = {name: batch[name] for name in ("person", "camera")}
+        augment_key, dropout_key = jax.random.split(key)
+        images = augment(augment_key, batch["items"], settings.size, settings.augment)
+        mutable = [name for name in variables if name not in ("params", BEST)]
+        applied: Any = self.model.apply(
+            variables, images, train=True, **labels, mutable=mutable, rngs=dropout_key
+        )
+        outputs, changed = applied
+        applied = self._objective.apply(
+            {name: each[LOSSES] for name, each in variables.items() if LOSSES in each},
+            **self._offered(outputs, labels, step),
+            mutable=mutable,
+            rngs=jax.random.fold_in(dropout_key, 1),
+        )
+        (loss, metrics), own_changes = applied
+        metrics["accuracy"] = (outputs.logits.argmax(-1) == batch["person"]).mean()
+        return loss, (_joined(changed, own_changes), {**metrics, "spread": spread(outputs.pooled)})
+
+    def _offered(self, outputs: Outputs, labels: dict[str, Array], step: Array) -> dict[str, Any]:
+        run = {"settings": self.settings, "classes": self.model.classes, "step": step}
+        return outputs._asdict() | labels | run
+
+    def _needed(self, variables: Variables) -> Variables:
+        """Leave out what only training uses, such as the classifier of the training people."""
+        flat = traverse_util.flatten_dict(variables)
+        return traverse_util.unflatten_dict({path: flat[path] for path in self._embedding_paths})
+
+    @functools.cached_property
+    def _embedding_paths(self) -> list[tuple[str, ...]]:
+        return list(traverse_util.flatten_dict(Backbone(self.model.architecture).shapes()))
+
+
+def _joined(variables: Variables, of_losses: Variables) -> Variables:
+    own = {name: {**variables.get(name, {}), LOSSES: v} for name, v in of_losses.items() if v}
+    return {**variables, **own}

@@ -33,7 +33,7 @@ class Clusters(NamedTuple):
 
 
 def cluster(site: Unlabelled, source: Source, model: StoredModel, likely: float) -> Clusters:
-    features = unit_length(Embedder(model).embed_rows(source.read, len(site)))
+    features = unit_length(Embedder(model).embed_rows(source.read, len(site), site.crops.camera))
     people = find_people(
         site.crops.with_features(features), same=site.same, different=site.different, likely=likely
     )

@@ -40,7 +40,7 @@ class SiameseSettings(Optimisation):
         check_choice("siamese.loss", self.loss, ("rows", "pairs"))
         check_range("siamese", self, people_per_batch=(3, math.inf))
 
-    def direction(self) -> optax.GradientTransformation:
+    def direction(self) -> optax.GradientTransformation | None:
         if not self.muon:
             return super().direction()
 

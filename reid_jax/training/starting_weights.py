@@ -26,13 +26,17 @@ class StartingWeights:
     source: str
 
     @functools.cached_property
-    def model(self) -> StoredModel | None:
+    def run(self) -> Run | None:
         """The re-ID model that it names, if it names more than a trunk."""
         if pretrained.is_weight_file(self.source):
             is_model = self._recognised is not None and not is_trunk_alone(self._recognised)
         else:
             is_model = self.source in PUBLISHED or files.absolute(self.source).exists()
-        return Run.load(self.source).backbone if is_model else None
+        return Run.load(self.source) if is_model else None
+
+    @property
+    def model(self) -> StoredModel | None:
+        return self.run.backbone if self.run else None
 
     def architecture(self) -> dict[str, Any]:
         """Return the settings that the weights were made for, as far as they say."""
@@ -45,8 +49,7 @@ class StartingWeights:
     def fingerprint(self) -> str:
         if self.model:
             return self.model.fingerprint()
-        is_file = pretrained.is_weight_file(self.source)
-        return files.digest(files.read(files.absolute(self.source))) if is_file else self.source
+        return pretrained.fingerprint(self.source)
 
     def applied(self, variables: Variables, architecture: Architecture) -> Variables:
         """Replace the whole trunk's variables, and the head's too if it is of the same kind."""

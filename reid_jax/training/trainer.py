@@ -50,6 +50,28 @@ class TaskInRounds(Protocol):
         """Make `sample` give the batches of the round that these variables are in."""
 
 
+class Validated(NamedTuple):
+    variables: Variables  # With anything that the task keeps of its best, for checkpoints.
+    scores: dict[str, float]
+    stop: bool = False
+
+
+@runtime_checkable
+class ValidatedTask(Protocol):
+    """A task that scores held-out people every so many steps, and at its last. 0 is never."""
+
+    validate_every: int
+
+    def validate(self, variables: Variables, step: int) -> Validated: ...
+
+
+def spread(outputs: Array) -> Array:
+    """Return how far a batch's outputs differ, over their size. Logged, it shows a collapse."""
+    outputs = lax.stop_gradient(outputs).reshape(len(outputs), -1)
+    variation = jnp.square(outputs - outputs[0]).mean()
+    return jnp.sqrt(variation / (jnp.square(outputs).mean() + 1e-30))
+
+
 class State(NamedTuple):
     step: Array
     variables: Variables
@@ -59,7 +81,7 @@ class State(NamedTuple):
 class Trainer:
     def __init__(self, task: Task, precision: str = "auto") -> None:
         self.task, self.precision = task, precision
-        self._optimiser = task.settings.optimiser()
+        self._optimiser = task.settings.transformation()
         self.advance = jax.jit(self._advance, donate_argnums=0, out_shardings=devices.replicated())
 
     def initial_state(self) -> State:
@@ -100,10 +122,12 @@ class Trainer:
         key = jax.random.fold_in(jax.random.key(self.task.seed), state.step)
 
         def loss(params: Any) -> tuple[Array, tuple[Variables, Metrics]]:
-            return self.task.loss({**state.variables, "params": params}, batch, key, state.step)
+            variables = {**state.variables, "params": self.task.settings.trainable(params)}
+            return self.task.loss(variables, batch, key, state.step)
 
         params = state.variables["params"]
         (value, (changed, metrics)), gradients = jax.value_and_grad(loss, has_aux=True)(params)
         updates, moments = self._optimiser.update(gradients, state.optimiser, params)
         variables = {**state.variables, **changed, "params": optax.apply_updates(params, updates)}
-        return State(state.step + 1, variables, moments), {"loss": value, **metrics}
+        metrics = {"loss": value, **metrics, "learning_rate": self.task.settings.rate(state.step)}
+        return State(state.step + 1, variables, moments), metrics

@@ -3,8 +3,12 @@
 import dataclasses
 from typing import Any
 
-# The fields of the first release, by class. Stored keys hold them all, so this table is fixed.
+from reid_jax.workdir.source_code import source_fingerprint
+
+# The fields that each class began with. Stored keys hold them all, so this table is fixed.
 ALWAYS_KEYED = {
+    "AdaptSettings": "rounds times likely people_per_batch images_per_person temperature momentum "
+    "flip_average camera_proxies frozen augment",
     "Architecture": "trunk head last_stride size stored_size resize mean std unit_length "
     "flip_average",
     "Augmentation": "flip crop shift zoom colour erase",
@@ -31,3 +35,9 @@ def keyed(settings: Any) -> dict[str, Any]:
         if field.name in always or value != default:
             values[field.name] = keyed(value) if dataclasses.is_dataclass(value) else value
     return values
+
+
+def stage_inputs(settings: Any, name: str = "settings") -> dict[str, Any]:
+    """Return what the settings give a stage's key: themselves, and any code of the user's."""
+    code = source_fingerprint(settings)
+    return {name: keyed(settings)} | ({"code": code} if code else {})

@@ -19,12 +19,14 @@ class StoredModel:
     kind: str  # backbone, fusion or siamese.
     architecture: dict[str, Any]
     variables: dict[str, Any]
+    witness: dict[str, Any] | None = None  # Of the code of a user's components, if it has any.
 
     def save(self, folder: files.Path) -> None:
         flat = traverse_util.flatten_dict(self.variables, sep="/")
         weights = safetensors.numpy.save({k: np.asarray(v, order="C") for k, v in flat.items()})
         files.write(folder / WEIGHTS, weights)
         card = {"kind": self.kind, "architecture": self.architecture}
+        card |= {"witness": self.witness} if self.witness else {}
         checksum = files.digest(weights)
         files.write_json(
             folder / CARD, {"format_version": FORMAT_VERSION, **card, "checksum": checksum}
@@ -40,7 +42,7 @@ class StoredModel:
         if files.digest(weights) != card["checksum"]:
             raise UserError(f"{folder / WEIGHTS} is damaged. Restore it, or remove {folder}.")
         variables = traverse_util.unflatten_dict(safetensors.numpy.load(weights), sep="/")
-        return cls(card["kind"], card["architecture"], variables)
+        return cls(card["kind"], card["architecture"], variables, card.get("witness"))
 
     def fingerprint(self) -> str:
         flat = traverse_util.flatten_dict(self.variables, sep="/")

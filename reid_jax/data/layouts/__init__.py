@@ -1,13 +1,14 @@
-"""Finds which layout a root has, and reads it. To add a layout, add its reader to LAYOUTS."""
+"""Finds which layout a root has, and reads it."""
 
 import dataclasses
 import os
 from collections.abc import Callable
 
-from reid_jax import files
+from reid_jax import components, files
 from reid_jax.data.dataset import Dataset, Folder
 from reid_jax.data.layouts import (
     cuhk03,
+    listed_crops,
     msmt17,
     prepared,
     split_folders,
@@ -22,37 +23,48 @@ from reid_jax.features import JUNK
 
 # A reader returns None where the path is not in its layout.
 LAYOUTS: dict[str, Callable[[files.Path], Dataset | None]] = {
-    "a CSV with the columns path, person and camera": table.read,
-    "the output of `reid-jax prepare`": prepared.read,
-    "MSMT17": msmt17.read,
-    "a folder for each split, as in Market-1501": split_folders.read,
-    "VIPeR": two_cameras.read_viper,
-    "CUHK01": two_cameras.read_cuhk01,
-    "CUHK03": cuhk03.read,
+    "csv": table.read,
+    "prepared": prepared.read,
+    "msmt17": msmt17.read,
+    "split_folders": split_folders.read,
+    "viper": two_cameras.read_viper,
+    "cuhk01": two_cameras.read_cuhk01,
+    "cuhk03": cuhk03.read,
 }
+KNOWN = (
+    "a CSV with the columns path, person and camera; the output of `reid-jax prepare`; MSMT17; "
+    "a folder for each split, as in Market-1501; VIPeR; CUHK01; CUHK03"
+)
 MAX_SUBFOLDERS = 32  # A folder with more is not the parent of a data set.
 
 
 def load_dataset(
-    root: files.PathLike, *, seed: int = 0, test_people: int = 0, allow_unlabelled: bool = False
+    root: files.PathLike,
+    *,
+    seed: int = 0,
+    test_people: int = 0,
+    allow_unlabelled: bool = False,
+    layout: str = "",
 ) -> Dataset:
     """Read a data set, and give a seeded split to one that has none."""
-    dataset = read_dataset(root, allow_unlabelled=allow_unlabelled)
+    dataset = read_dataset(root, allow_unlabelled=allow_unlabelled, layout=layout)
     return dataset.split_anew(seed, test_people) if (dataset.records.split == "").any() else dataset
 
 
-def read_dataset(root: files.PathLike, *, allow_unlabelled: bool = False) -> Dataset:
+def read_dataset(
+    root: files.PathLike, *, allow_unlabelled: bool = False, layout: str = ""
+) -> Dataset:
     """Read a data set as it is, from its root or the root's parent."""
     path = files.absolute(root)
     if not path.exists():
         raise UserError(f"{root} does not exist. Give a data set's folder, or a CSV.")
-    dataset = _read(path)
-    if dataset is None:
+    dataset = listed_crops.read(layout_named(layout), path) if layout else _read(path)
+    if dataset is None and not layout:
         dataset = _read_child(path)
     if dataset is None and allow_unlabelled and path.is_dir():
         dataset = unlabelled.read(path)
     if dataset is None:
-        raise UserError(f"{root} holds no data set in a known layout: {'; '.join(LAYOUTS)}.")
+        raise UserError(f"{root} holds no data set in a known layout: {layout or KNOWN}.")
     for name in dataset.records.path.tolist():
         check_utf8(f"{dataset.folder.root}/{name}")
     dataset = _accounting_for(path, dataset)
@@ -66,6 +78,10 @@ def read_dataset(root: files.PathLike, *, allow_unlabelled: bool = False) -> Dat
             "the scores, unless the two sides use the same numbers for different people."
         )
     return dataset
+
+
+def layout_named(name: str) -> components.Part:
+    return components.find("data.layout", name, LAYOUTS)
 
 
 def open_folder(root: str) -> Folder:

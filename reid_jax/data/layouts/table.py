@@ -1,12 +1,13 @@
 """A user's CSV, as spreadsheets save it."""
 
 import csv
+import dataclasses
 import difflib
 import io
 import math
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from reid_jax import files
 from reid_jax.data.dataset import Dataset, Folder
@@ -41,10 +42,18 @@ def read(path: files.Path) -> Dataset | None:
     source = path / DEFAULT_NAME if path.is_dir() else path
     if not source.exists() or source.suffix.lower() not in (".csv", ".tsv", ".txt"):
         return None
+    dataset = of_rows(_rows(source), source, source.parent, "CSV")
+    return dataclasses.replace(dataset, sources=(str(source),))
+
+
+def of_rows(
+    numbered: Iterable[tuple[int, dict[str, str]]], source: object, root: files.Path, layout: str
+) -> Dataset:
+    """Check each line's cells, and return the data set. `source` is for messages."""
     clock = Clock()
     lines, rows, moved = [], [], 0
     unused: set[str] = set()
-    for line, cells in _rows(source):
+    for line, cells in numbered:
         try:
             rows.append(_record(cells, clock))
         except ValueError as error:
@@ -57,8 +66,8 @@ def read(path: files.Path) -> Dataset | None:
         check_unit(records.time)
     except ValueError as error:
         raise UserError(f"{source}: {error}.") from error
-    _refuse_leaks(source, records, lines)
-    dataset = Dataset("CSV", Folder(str(source.parent)), records, sources=(str(source),))
+    _refuse_leaks(source, str(root), records, lines)
+    dataset = Dataset(layout, Folder(str(root)), records)
     if unused:
         dataset = dataset.noting(f"Columns that are not used: {listed(sorted(map(repr, unused)))}.")
     if unlabelled := (records.person == UNKNOWN).sum():
@@ -165,9 +174,8 @@ def _record(cells: dict[str, str], clock: Clock) -> Record:
     )
 
 
-def _refuse_leaks(source: files.Path, records: Records, lines: list[int]) -> None:
+def _refuse_leaks(source: object, root: str, records: Records, lines: list[int]) -> None:
     first_line: dict[str, int] = {}
-    root = str(source.parent)
     for path, line in zip(records.path.tolist(), lines):
         earlier = first_line.setdefault(os.path.normpath(os.path.join(root, path)), line)
         if earlier != line:

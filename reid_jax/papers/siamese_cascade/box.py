@@ -7,14 +7,13 @@ import numpy as np
 from reid_jax import files
 from reid_jax.data.dataset import Dataset
 from reid_jax.data.feeds import Source
-from reid_jax.data.layouts import load_dataset
 from reid_jax.data.records import Records
-from reid_jax.errors import UserError
 from reid_jax.evaluation import intervals, results
 from reid_jax.evaluation.coverage import CameraCoverage
 from reid_jax.evaluation.protocols import single_shot
 from reid_jax.evaluation.results import Row
 from reid_jax.evaluation.scoring import MetricSums, by_distances, sum_metrics
+from reid_jax.experiments.datasets import other_training_sets
 from reid_jax.experiments.pipeline import UNKNOWN_TRAINING, Pipeline, trained_on_test
 from reid_jax.labels import natural_order
 from reid_jax.models.siamese import SIZE
@@ -22,7 +21,7 @@ from reid_jax.papers.siamese_cascade.scorer import Siamese
 from reid_jax.papers.siamese_cascade.subjects import probe_cameras
 from reid_jax.retrieval.run import Run
 from reid_jax.training.siamese import SiameseTask
-from reid_jax.workdir.keys import keyed
+from reid_jax.workdir.keys import stage_inputs
 from reid_jax.workdir.model_files import StoredModel
 from reid_jax.workdir.stages import Stage
 
@@ -38,18 +37,13 @@ def siamese_stage(pipeline: Pipeline) -> files.Path:
     if pipeline.model:
         return pipeline.model.stage("siamese")
     config = pipeline.config
-    loaded = [load_dataset(root) for root in config.siamese.also_train_on]
-    others = [dataset.split("train") for dataset in loaded]
-    if others and set(pipeline.dataset.checksums()) & {c for d in others for c in d.checksums()}:
-        raise UserError("siamese.also_train_on repeats images of data.root. List only other data.")
-    for other in loaded:
-        pipeline.record.note(
-            f"{other.title}, of which the train split is used: {' '.join(other.notes)}"
-        )
+    roots = config.siamese.also_train_on
+    others = other_training_sets(pipeline.dataset, "siamese", roots, pipeline.record.note)
     datasets = [pipeline.dataset.split("train"), *others]
     settings = dataclasses.replace(config.siamese, also_train_on=())  # Content counts, not paths.
     cameras = probe_cameras(pipeline.dataset.records) if settings.directed else []
-    inputs = {"settings": keyed(settings), "seed": config.seed, "asking": cameras}
+    inputs = {**stage_inputs(settings), "seed": config.seed, "asking": cameras}
+    inputs |= config.train.float32_key()
     stage = Stage(
         pipeline.workdir, "siamese", {**inputs, "data": [d.fingerprint() for d in datasets]}
     )

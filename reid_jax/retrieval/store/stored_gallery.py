@@ -139,13 +139,15 @@ class StoredGallery:
             if precision == "int8":
                 run = run.calibrated(self._pictures(entries), len(entries))
             unseen = np.array([entry.split == "train" for entry in entries], bool)
-            vectors = _embedded(run.embedder, self._pictures(entries), len(entries)).features
+            cameras, people = (
+                np.array([(e.camera, e.person) for e in entries], str).reshape(-1, 2).T
+            )
+            vectors = _embedded(run.embedder, self._pictures(entries), cameras).features
             if unseen.any() and (exact := run.embedder_for("train")) is not run.embedder:
                 own = list(itertools.compress(entries, unseen))
-                vectors[unseen] = _embedded(exact, self._pictures(own), len(own)).features
+                vectors[unseen] = _embedded(exact, self._pictures(own), cameras[unseen]).features
             if unseen.any():
-                cameras, people = np.array([(e.camera, e.person) for e in entries])[unseen].T
-                train = Crops(vectors[unseen], cameras, people)
+                train = Crops(vectors, cameras, people)[unseen]
                 unseen[unseen] = run.unseen(FeatureSet({"train": train}))
             self._keep_model(run)
             index.erase(self.folder)
@@ -340,7 +342,9 @@ class StoredGallery:
         else:
             assert run
             embedder, model = run.embedder_for(split), run.embedder.fingerprint
-            features, good = _embedded(embedder, lambda row: pictures[row] or b"", len(crops), True)
+            features, good = _embedded(
+                embedder, lambda row: pictures[row] or b"", crops.camera, True
+            )
             crops = source.without_bad(crops, good).with_features(features)
             ids, pictures = ids[good], list(itertools.compress(pictures, good))
             if not len(crops):
@@ -367,12 +371,15 @@ def _run(model: "Run | files.PathLike | None") -> "Run":
 
 
 def _embedded(
-    embedder: "Embedder", picture: Callable[[int], bytes], count: int, skip_bad: bool = False
+    embedder: "Embedder",
+    picture: Callable[[int], bytes],
+    cameras: np.ndarray,
+    skip_bad: bool = False,
 ) -> "Embedded":
     from reid_jax import devices
 
     devices.cache_compiled_code()
-    return embedder.embed_files(picture, count, skip_bad)
+    return embedder.embed_files(picture, len(cameras), skip_bad, cameras)
 
 
 def _several(values: Any) -> Collection[Any]:
