@@ -13,6 +13,7 @@ It exits with status 1 if a row fails, or if the accelerator's float32 is beyond
 """
 
 import argparse
+import json
 import os
 import subprocess
 import sys
@@ -21,7 +22,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from timing import print_header, print_row
+from timing import device_kind, print_header, print_row
 
 sys.path.insert(0, str(Path(__file__).parents[1]))  # A bare host need not install the project.
 
@@ -148,27 +149,28 @@ def rows_of(model):
 
 def relative_error(values, reference):
     values, reference = values.astype(np.float64), reference.astype(np.float64)
-    return np.linalg.norm(values - reference) / np.linalg.norm(reference)
+    return float(np.linalg.norm(values - reference) / np.linalg.norm(reference))
 
 
 def report(folder, model, kind):
-    """Print a model's rows, and return whether they pass."""
-    passed, reference = True, Path(folder, f"{model} cpu float32.npz")
+    """Print and yield a model's rows."""
+    reference = Path(folder, f"{model} cpu float32.npz")
     for device, precision in rows_of(model):
-        path = Path(folder, f"{model} {device} {precision}.npz")
-        label = model, "cpu" if device == "cpu" else kind, precision
-        if not (path.exists() and reference.exists()):
-            print_row(*label, *["failed"] * len(LIMITS))
-            passed = False
-            continue
-        with np.load(path) as row, np.load(reference) as wanted:
-            errors = {key: relative_error(row[key], wanted[key]) for key in LIMITS if row[key].size}
-        print_row(*label, *(f"{errors[key]:.1e}" if key in errors else "" for key in LIMITS))
-        passed &= all(
-            error < (LIMITS[key] if precision == "float32" else np.inf)
-            for key, error in errors.items()
+        path, errors = Path(folder, f"{model} {device} {precision}.npz"), {}
+        label = {
+            "model": model,
+            "device": "cpu" if device == "cpu" else kind,
+            "precision": precision,
+        }
+        if path.exists() and reference.exists():
+            with np.load(path) as row, np.load(reference) as wanted:
+                errors = {k: relative_error(row[k], wanted[k]) for k in LIMITS if row[k].size}
+        cells = (f"{errors[key]:.1e}" if key in errors else "" for key in LIMITS)
+        print_row(*label.values(), *(cells if errors else ["failed"] * len(LIMITS)))
+        limits = LIMITS if precision == "float32" else dict.fromkeys(LIMITS, np.inf)
+        yield (
+            label | errors | {"passed": bool(errors) and all(errors[k] < limits[k] for k in errors)}
         )
-    return passed
 
 
 def main():
@@ -178,6 +180,7 @@ def main():
     parser.add_argument("--models", nargs="+", default=MODELS, choices=MODELS)
     parser.add_argument("--weights", default="", help="for resnet50; other models' are random")
     parser.add_argument("--jobs", type=int, default=4, help="processes at once; default: 4")
+    parser.add_argument("--json", metavar="OUT", help="also write the rows here")
     for name in ("model", "device", "precision", "folder"):
         parser.add_argument(f"--{name}", help=argparse.SUPPRESS)
     args = parser.parse_args()
@@ -188,9 +191,7 @@ def main():
     from reid_jax.files import absolute
 
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The processes share the GPU.
-    kind = subprocess.check_output(
-        [sys.executable, "-c", "import jax; print(jax.devices()[0].device_kind)"], text=True
-    ).strip()
+    kind = device_kind()
     if kind == "cpu":
         print("JAX finds no accelerator, so this compares the CPU with itself.")
     with tempfile.TemporaryDirectory() as folder:
@@ -209,8 +210,10 @@ def main():
                 for device, precision in rows_of(model):
                     pool.submit(run, model, device, precision.replace("nudged", "float32"))
         print_header("model", "device", "precision", *LIMITS)
-        passed = [report(folder, model, kind) for model in args.models]
-    return int(not all(passed))
+        rows = [row for model in args.models for row in report(folder, model, kind)]
+    if args.json:
+        Path(args.json).write_text(json.dumps(rows, indent=1))
+    return not all(row["passed"] for row in rows)
 
 
 if __name__ == "__main__":

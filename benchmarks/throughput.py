@@ -4,7 +4,7 @@
     python benchmarks/throughput.py --trunks resnet50 --batch 64 --steps 200
 
 It needs only JAX, Flax, optax, Orbax, Pillow, PyTorch and timm, with torchreid for OSNet, and no
-data or weights. Each side runs in its own process, one after the other, on the first GPU.
+data or weights. Each job has its own process, on the first GPU, and is timed alone.
 
 A GPU trains in bfloat16, and embeds both in float32, which is reid-jax's default, and in bfloat16.
 Float32 is without TF32 on both sides. A CPU only trains, in float32; see embedding.py.
@@ -24,32 +24,20 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
-import traceback
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
-from timing import print_header, print_row
+from timing import best_of, device_kind, print_header, print_row
 
 sys.path.insert(0, str(Path(__file__).parents[1]))  # A bare host need not install the project.
 
 SIZES = {"resnet18": (128, 64), "resnet50": (256, 128)}
 SIZES |= dict.fromkeys(("osnet_x0_25", "osnet_ain_x1_0"), (256, 128))
 STORED, CLASSES, SHIFT, RATE, DECAY = (128, 64), 751, 0.04, 3.5e-4, 0.05
-IMAGES = 4 * CLASSES
+IMAGES, READY = 4 * CLASSES, "Ready to be timed."
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-
-
-def timed(job, images):
-    """Return images a second once warm, and the seconds more that the first call took."""
-    times = []
-    for _ in range(3):
-        start = time.perf_counter()
-        job()
-        times.append(time.perf_counter() - start)
-    return images / min(times[1:]), max(times[0] - min(times[1:]), 0)
 
 
 def our_jobs(args):
@@ -90,8 +78,6 @@ def our_jobs(args):
         jax.block_until_ready(state)
 
     yield "training", precision, "reid-jax", train
-    if not args.embed:
-        return
     stored, pixels = task.trained(jax.device_get(state.variables)), np.asarray(feed.table)
     readers = {
         "reid-jax": lambda rows: pixels[rows % IMAGES],
@@ -236,54 +222,71 @@ def torch_jobs(args):
     precision = args.precisions[-1]
     yield "training", precision, "torch", lambda: train(training, loss_of)
     yield "training", precision, "torch resident", lambda: train(resident(to_train), fast_loss)
-    if not gpu:
-        yield "training", precision, "torch channels-first", train_channels_first
-    for precision in args.precisions * bool(args.embed):
+    yield "training", precision, "torch channels-first", train_channels_first
+    for precision in args.precisions:
         job = partial(embed, testing, features_of, precision=precision)
         yield "embedding", precision, "torch", job
         job = partial(embed_resident, compiled(resident_features), precision=precision)
         yield "embedding", precision, "torch resident", job
-    if gpu and args.embed:
-        how = {"precision": "float32", "layout": torch.contiguous_format}
-        model.to(memory_format=how["layout"])
-        job = partial(embed_resident, resident_features, **how)
-        yield "embedding", "float32", "torch channels-first", job
+    how = {"precision": "float32", "layout": torch.contiguous_format}
+    model.to(memory_format=how["layout"])
+    job = partial(embed_resident, resident_features, **how)
+    yield "embedding", "float32", "torch channels-first", job
 
 
-SIDES = {"ours": our_jobs, "torch": torch_jobs}
+def jobs_of(args):
+    """Return each job's work, precision and contender, with ours first."""
+    training = ["reid-jax", "torch", "torch resident"]
+    training += ["torch channels-first"] * (args.precisions == ["float32"])
+    jobs = [("training", args.precisions[-1], contender) for contender in training]
+    for precision in args.precisions * bool(args.embed):
+        embedding = ["reid-jax", "reid-jax files", "torch", "torch resident"]
+        embedding += ["torch channels-first"] * (precision == "float32")
+        jobs += [("embedding", precision, contender) for contender in embedding]
+    return jobs
 
 
-def time_side(args):
-    """Print a line of JSON as each job ends. One that fails does not stop the rest."""
-    failed = False
-    for work, precision, contender, job in SIDES[args.side](args):
-        try:
-            figures = timed(job, args.steps * args.batch if work == "training" else args.embed)
-        except RuntimeError:
-            traceback.print_exc()
-            failed = True
-        else:
-            print(json.dumps([work, precision, contender, *figures]), flush=True)
-    return failed
+def time_job(args):
+    """Warm up, wait for a line of input, and print images a second and the first call's extra."""
+    side = torch_jobs if args.job[2].startswith("torch") else our_jobs
+    job = next(job for *name, job in side(args) if name == args.job)
+    first, _ = best_of(1, job)
+    print(READY, flush=True)
+    sys.stdin.readline()
+    best, _ = best_of(2, job)
+    images = args.steps * args.batch if args.job[0] == "training" else args.embed
+    print(json.dumps([images / best, max(first - best, 0)]))
 
 
-def compare(trunk, batch, flags):
-    """Print both sides' rows for one trunk, and return whether any job failed."""
-    rates, failed = {}, False
-    for side in SIDES:
-        command = [sys.executable, __file__, f"--side={side}", f"--trunk={trunk}", *flags]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-            for line in process.stdout:
-                if not line.startswith('["'):
-                    continue
-                work, precision, contender, rate, first = json.loads(line)
-                rates[work, precision, contender] = rate
-                from_files = (work, contender) == ("embedding", "torch")
-                ours = rates.get((work, precision, "reid-jax files" if from_files else "reid-jax"))
-                ratio = f"{ours / rate:.2f}×" if ours and side == "torch" else ""
-                print_row(trunk, batch, work, precision, contender, rate, f"{first:.1f}", ratio)
-        failed |= process.returncode != 0
-    return failed
+def measure(jobs, flags, together):
+    """Yield each job with its figures, or with None if it failed. They are timed one at a time."""
+
+    def started(job):
+        command = [sys.executable, __file__, *flags, "--job", *job]
+        return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+    for group in [jobs] if together else [[job] for job in jobs]:
+        processes = list(map(started, group))
+        for process in processes:
+            any(line.strip() == READY for line in process.stdout)
+        for job, process in zip(group, processes):
+            output, _ = process.communicate("\n")
+            yield job, None if process.returncode else json.loads(output.splitlines()[-1])
+
+
+def compare(args, flags, together):
+    """Print and yield a row for each job of one trunk."""
+    rates = {}
+    for (work, precision, contender), figures in measure(jobs_of(args), flags, together):
+        rate, first = figures or (None, None)
+        rates[work, precision, contender] = rate
+        from_files = (work, contender) == ("embedding", "torch")
+        ours = rates[work, precision, "reid-jax files" if from_files else "reid-jax"]
+        ratio = ours / rate if ours and rate and contender.startswith("torch") else None
+        names = {"model": args.trunk, "batch": args.batch, "job": work, "precision": precision}
+        row = names | {"contender": contender, "images_per_second": rate, "first_call": first}
+        print_row(*(row | {"images_per_second": rate or "failed"}).values(), ratio or "")
+        yield row | {"ours_over_this": ratio}
 
 
 def main():
@@ -294,24 +297,25 @@ def main():
     parser.add_argument("--compile", action="store_true", help="use torch.compile on a CPU too")
     for name in ("batch", "steps", "embed"):
         parser.add_argument(f"--{name}", type=int)
-    for name in ("side", "trunk", "folder"):
+    parser.add_argument("--json", metavar="OUT", help="also write the rows here")
+    parser.add_argument("--job", nargs=3, help=argparse.SUPPRESS)
+    for name in ("trunk", "folder"):
         parser.add_argument(f"--{name}", help=argparse.SUPPRESS)
     parser.add_argument("--precisions", nargs="+", help=argparse.SUPPRESS)  # The last one trains.
     args = parser.parse_args()
-    if args.side:
-        return time_side(args)
+    if args.job:
+        return time_job(args)
 
     # JAX would take every GPU, and PyTorch one.
     os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
-    kind = subprocess.check_output(
-        [sys.executable, "-c", "import jax; print(jax.devices()[0].device_kind)"], text=True
-    ).strip()
-    cpu, failed = kind == "cpu", False
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The processes share the GPU.
+    kind = device_kind()
+    cpu, rows = kind == "cpu", []
     if cpu:  # Nor may PyTorch have a GPU that JAX cannot use.
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     steps = args.steps or (10 if cpu else 200)
     steps += -steps % min(steps, 10 if cpu else 50)  # Whole compiled calls.
-    precisions = ["float32"] if cpu else ["float32", "bfloat16"]
+    precisions = args.precisions or (["float32"] if cpu else ["float32", "bfloat16"])
     print(f"Device: {kind}")
     print_header(
         *("model", "training batch", "job", "precision", "contender"),
@@ -325,11 +329,14 @@ def main():
         for trunk in args.trunks:
             batch = args.batch or (16 if cpu and trunk in ("resnet50", "osnet_ain_x1_0") else 64)
             embed = args.embed or (0 if cpu else 16_384)
-            sizes = {"batch": batch, "steps": steps, "embed": embed, "folder": folder}
-            flags = [f"--{key}={value}" for key, value in sizes.items()]
+            own = {"trunk": trunk, "batch": batch, "steps": steps, "embed": embed, "folder": folder}
+            flags = [f"--{key}={value}" for key, value in own.items()]
             flags += [*["--compile"] * args.compile, "--precisions", *precisions]
-            failed |= compare(trunk, batch, flags)
-    return failed
+            # Compiling is most of a GPU's time here, so there the jobs all warm up at once.
+            rows += compare(parser.parse_args(flags), flags, together=not cpu)
+    if args.json:
+        Path(args.json).write_text(json.dumps(rows, indent=1))
+    return any(row["images_per_second"] is None for row in rows)
 
 
 if __name__ == "__main__":

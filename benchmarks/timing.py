@@ -20,6 +20,12 @@ def best_of(repeats, function):
     return min(times), result
 
 
+def device_kind():
+    """Return the name of JAX's first device. Asking here would hold on to it."""
+    code = "import jax; print(jax.devices()[0].device_kind)"
+    return subprocess.check_output([sys.executable, "-c", code], text=True).strip()
+
+
 def whole_process(*command):
     """Return a command's seconds and peak megabytes."""
     # A child's peak starts at its parent's size, so a small go-between starts it.

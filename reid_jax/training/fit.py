@@ -1,6 +1,7 @@
 """The one fit loop: feeding, logging, checkpoints and preemption."""
 
 import contextlib
+import importlib.util
 import math
 import signal
 import threading
@@ -179,7 +180,7 @@ def _noticing_sigterm() -> Iterator[threading.Event]:
 @contextlib.contextmanager
 def _curves(folder: files.Path) -> Iterator[Callable[[int, dict[str, float]], None]]:
     """Give a function that adds points to TensorBoard curves."""
-    if not devices.is_leader():
+    if not (devices.is_leader() and importlib.util.find_spec("tensorboardX")):  # A bare host.
         yield lambda step, values: None
         return
     from tensorboardX import SummaryWriter
