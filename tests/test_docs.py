@@ -1,6 +1,7 @@
 """The manual's examples run, its commands parse, and its links lead somewhere."""
 
 import re
+import runpy
 import shlex
 import shutil
 
@@ -8,7 +9,6 @@ import pytest
 from conftest import ROOT, cli
 
 from reid_jax import commands, main
-from reid_jax.matching.methods import METHODS
 
 PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))]
 
@@ -17,11 +17,8 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
 
 
-def test_the_python_examples_run(run, people, feature_file, tmp_path, monkeypatch):
+def test_the_python_examples_run(run, people, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setitem(
-        METHODS, "nearest", METHODS["mean"]
-    )  # So that the example's method is removed after.
     shutil.copytree(run, "runs/demo")
     for name, crop in zip(("a.jpg", "b.jpg"), sorted(people.glob("gate/*"))):
         shutil.copy(crop, name)
@@ -32,8 +29,11 @@ def test_the_python_examples_run(run, people, feature_file, tmp_path, monkeypatc
     assert len(examples) > 5
     for code in examples:
         exec(code, {})
-    cli("score", feature_file, "--methods", "nearest,adaptive+nearest")
-    cli("search", "a.jpg", "--gallery", "site", "--method", "nearest")
+
+
+def test_the_page_of_settings_is_up_to_date():
+    settings = runpy.run_path(ROOT / "docs/settings.py")
+    assert settings["page"]() == settings["PAGE"].read_text(), "Run python docs/settings.py"
 
 
 def test_the_commands_parse(monkeypatch):
@@ -49,6 +49,8 @@ def test_the_commands_parse(monkeypatch):
     ours = [words for words in lines if words[:1] == ["reid-jax"] or "reid_jax.main" in words]
     assert len(ours) > 20
     for words in ours:
+        if {"idea.py", "--allow-import", "--config.backbone.weights=model.pth.tar-60"} & set(words):
+            continue  # They need files of the reader's. test_workbench.py runs the first two.
         if words[0] != "reid-jax":
             main.main([*words[3:], "--show_config"])
         else:

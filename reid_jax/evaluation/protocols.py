@@ -29,7 +29,7 @@ class Rules:
     gallery_cameras: int = 1  # In each gallery of FSP.
     any_gallery_camera: bool = False  # In FSP a person need be in only one of them.
     max_query_cameras: int = 0  # 0 is no cap.
-    min_people: int = 1  # TrialCameras with fewer are dropped.
+    min_people: int = 1  # Trials with fewer people are dropped.
     cameras: tuple[str, ...] = ()  # Keep FSP and VSP to these.
     shared_people: int = 0  # Or to the largest set of cameras that shares this many people.
     more_views: bool = False  # Fill the gaps in the queries with gallery crops.

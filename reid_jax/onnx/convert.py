@@ -33,6 +33,16 @@ ELEMENTWISE = {
     "tanh": "Tanh",
     "logistic": "Sigmoid",
     "relu": "Relu",
+    "abs": "Abs",
+    "sign": "Sign",
+    "sin": "Sin",
+    "cos": "Cos",
+    "erf": "Erf",
+    "eq": "Equal",
+    "gt": "Greater",
+    "ge": "GreaterOrEqual",
+    "lt": "Less",
+    "le": "LessOrEqual",
 }
 # What depends on the weights alone is worked out now. JAX could, but would compile each step.
 IN_NUMPY: dict[str, Callable[..., Any]] = {
@@ -235,6 +245,23 @@ class _Step:
         return x
 
     copy = stop_gradient
+
+    def select_n(self, which: Value, *cases: Value) -> Tensor:
+        if len(cases) != 2:
+            raise NotConvertible("Only a choice between two can be written as ONNX.")
+        return self._alike("Where", which, *cases[::-1])
+
+    def ne(self, a: Value, b: Value) -> Tensor:
+        return self._alike("Not", self._alike("Equal", a, b))
+
+    def integer_pow(self, x: Tensor) -> Tensor:
+        return self._alike("Pow", x, np.asarray(self.params["y"], np.float32))
+
+    def log1p(self, x: Tensor) -> Tensor:
+        return self._alike("Log", self._alike("Add", x, np.asarray(ONE)))
+
+    def expm1(self, x: Tensor) -> Tensor:
+        return self._alike("Sub", self._alike("Exp", x), np.asarray(ONE))
 
     def square(self, x: Tensor) -> Tensor:
         return self._alike("Mul", x, x)
