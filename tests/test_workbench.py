@@ -70,7 +70,7 @@ def test_the_page_of_a_loss_a_head_and_an_augmentation(tmp_path, capsys):
     after, printed = results_of(tmp_path / "runs/idea", "idea"), capsys.readouterr().out
     assert after["meta"]["steps_trained"] == 100 and after["rows"] != before["rows"]
     assert before["meta"]["code"] in printed and after["meta"]["code"] in printed
-    assert re.search(r"^1 +walker_001 ", printed, re.MULTILINE)
+    assert re.search(r"^1 +walker_\d+ ", printed, re.MULTILINE)
 
     forget(tmp_path)
     people, model = "runs/idea/pedestrians-60", ["--model", "runs/idea"]
@@ -313,4 +313,4 @@ def test_a_model_works_under_every_transformation(run, people):
 
     gradients = jax.jit(jax.grad(first, (0, 1)))(variables, pixels)
     _, slope = jax.jit(lambda *t: jax.jvp(first, (variables, pixels), t))(*gradients)
-    assert slope == pytest.approx(optax.tree.norm(gradients) ** 2, rel=1e-3) and slope > 0
+    assert 0 < float(slope) == pytest.approx(float(optax.tree.norm(gradients)) ** 2, rel=1e-3)

@@ -48,7 +48,7 @@ def augment(key: Array, images: Array, size: Size, settings: Augmentation) -> Ar
 
     def one(key: Array, image: Array) -> Array:
         flip, place, tone, erase = random.split(key, 4)
-        image = jnp.where(random.bernoulli(flip, settings.flip), image[:, ::-1], image) / 255
+        image = jnp.where(random.bernoulli(flip, float(settings.flip)), image[:, ::-1], image) / 255
         if settings.colour:
             brightness, contrast = 1 + settings.colour * random.uniform(tone, (2,), minval=-1)
             image = jnp.clip(brightness * (image.mean() + contrast * (image - image.mean())), 0, 1)

@@ -36,7 +36,7 @@ def random_erasing(
     aspect = 0.3 ** (2 * slant - 1) if log_aspect else 0.3 + slant * (1 / 0.3 - 0.3)
     sides = jnp.round(jnp.sqrt(jnp.stack([covered * aspect, covered / aspect], 1))).astype(int)
     fits = (sides < size).all(1)
-    side = sides[fits.argmax()] * (fits.any() & random.bernoulli(chance_key, chance))
+    side = sides[fits.argmax()] * (fits.any() & random.bernoulli(chance_key, float(chance)))
     corner = random.randint(place_key, (2,), 0, size - side + 1)
     y, x = np.arange(size[0])[:, None] - corner[0], np.arange(size[1]) - corner[1]
     inside = (y >= 0) & (y < side[0]) & (x >= 0) & (x < side[1])

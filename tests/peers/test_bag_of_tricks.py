@@ -56,8 +56,9 @@ def test_the_learning_rate_is_the_same_at_every_step(cfg):
 def test_twenty_steps_have_the_same_losses(cfg, tmp_path):
     pedestrians.generate(absolute(tmp_path / "people"), 40)
     data = load_dataset(tmp_path / "people")
-    pixels = data.pixels(np.arange(len(data)), BOT.size)
-    settings = dataclasses.replace(BOT, people_per_batch=4, augment=Augmentation(flip=0.0))
+    smaller = {"size": (128, 64), "people_per_batch": 4}  # For a CPU.
+    settings = dataclasses.replace(BOT, **smaller, augment=Augmentation(flip=0))
+    pixels = data.pixels(np.arange(len(data)), settings.size)
     task = BackboneTask(settings, Source.of_array(pixels), data.records.person, 0, "float32")
     trainer, feed = Trainer(task, "float32"), Feed("resident", task.source, task.sample, 20)
     state, classes = trainer.initial_state(), task.model.classes
