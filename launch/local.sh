@@ -30,7 +30,10 @@ while [[ -n $(jobs -p) ]]; do
   wait -n || code=$?
   ((code == 127)) && break
   ((status)) || status=$code
-  # After one has failed, the others would wait for it for minutes.
-  if ((code && code != 130 && code != 143)); then signal_all KILL; fi
+  if ((code && code != 130 && code != 143)); then
+    # The others end by themselves, unless this one failed before it had joined them.
+    for _ in {1..50}; do [[ -z $(jobs -pr) ]] || sleep 0.1; done
+    signal_all KILL
+  fi
 done
 exit "$status"

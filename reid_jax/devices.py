@@ -13,16 +13,19 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from reid_jax import files
 from reid_jax.errors import UserError, check_choice
 
+HEARTBEAT_SECONDS = 7  # A process that is silent for so long ends the job. JAX's own limit is 100.
+
 
 def join_hosts() -> None:
     """Join the other processes of a job, if a launcher set REID_JAX_COORDINATOR."""
     coordinator = os.environ.get("REID_JAX_COORDINATOR")
-    if not coordinator:
+    if not coordinator or jax.distributed.is_initialized():
         return
     # The fit loop saves on SIGTERM itself, so JAX's service must leave the signal alone.
     jax.config.update("jax_enable_preemption_service", False)
+    heartbeat = int(os.environ.get("REID_JAX_HEARTBEAT_SECONDS", HEARTBEAT_SECONDS))
     if coordinator == "auto":  # Cloud TPU knows its own hosts.
-        jax.distributed.initialize()
+        jax.distributed.initialize(heartbeat_timeout_seconds=heartbeat)
         return
     local = os.environ.get("REID_JAX_LOCAL_DEVICES")
     jax.distributed.initialize(
@@ -31,12 +34,18 @@ def join_hosts() -> None:
         process_id=int(os.environ["REID_JAX_PROCESS_ID"]),
         local_device_ids=[int(device) for device in local.split(",")] if local else None,
         cluster_detection_method="deactivate",
+        heartbeat_timeout_seconds=heartbeat,
         # By default it listens on every interface, which a job on one machine does not need.
         coordinator_bind_address=coordinator if coordinator.startswith("127.") else None,
     )
 
 
 def cache_compiled_code() -> None:
+    """Keep compiled code in the user's cache, unless JAX has been given a folder for it."""
+    # GPU processes share out the autotuning, and only the first writes the cache. Where each host
+    # has its own, the first would skip a compilation in which the others wait for it.
+    if jax.distributed.is_initialized() and jax.default_backend() == "gpu":
+        return
     if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(files.cache_folder("compiled")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
@@ -60,6 +69,14 @@ def on_any_host(*flags: bool) -> list[bool]:
 
 def wait_for_hosts() -> None:
     on_any_host(True)
+
+
+def leader_sees(path: files.Path) -> bool:
+    """Give every process the leader's answer to whether a file exists, and then the file too."""
+    exists = on_any_host(is_leader() and path.exists())[0]
+    if exists and not is_leader():
+        files.await_visible(path)
+    return exists
 
 
 def compute_dtype(precision: str) -> Any:

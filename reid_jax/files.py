@@ -6,19 +6,23 @@ import hashlib
 import io
 import json
 import os
+import shutil
+import time
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from etils import epath
 
-from reid_jax.errors import UserError, check_version, import_extra
+from reid_jax import buckets
+from reid_jax.errors import UserError, check_version
 
 os.environ.setdefault("EPATH_USE_TF", "false")  # Reach gs:// through gcsfs, not TensorFlow.
 
 Path: TypeAlias = epath.Path
 PathLike = str | os.PathLike
 LOCK = ".lock"
+VISIBLE_SECONDS = 90.0  # NFS trusts what it knows of a folder for up to 60, by default.
 
 
 def is_remote(path: PathLike) -> bool:
@@ -27,7 +31,7 @@ def is_remote(path: PathLike) -> bool:
 
 def absolute(path: PathLike) -> Path:
     if is_remote(path):
-        import_extra("gcsfs", "gcs")
+        buckets.filesystem()
         return Path(path)
     return Path(os.path.abspath(os.path.expanduser(path)))
 
@@ -53,23 +57,65 @@ def replacing(path: PathLike) -> Iterator[Any]:
 
 
 def read(path: PathLike, offset: int = 0, length: int = -1) -> bytes:
-    try:
-        # The built-in `open` is several times faster on small local files.
-        with absolute(path).open("rb") if is_remote(path) else open(path, "rb") as file:
+    with _reading(path):
+        if is_remote(path):  # One request, where opening it as a file would take three.
+            end = None if length < 0 else offset + length
+            return buckets.filesystem().cat_file(os.fspath(path), offset or None, end)
+        with open(path, "rb") as file:  # Several times faster than a Path's, on small files.
             if offset:
                 file.seek(offset)
             return file.read(length)
+
+
+def local_copy(path: PathLike, folder: Path) -> str:
+    """Return a local file as it is. Copy a bucket's into `folder`, once for all of a host."""
+    if not is_remote(path):
+        return os.fspath(path)
+    copy = os.path.join(folder, os.path.basename(path))
+    if not os.path.exists(copy):
+        import filelock
+
+        os.makedirs(folder, 0o700, exist_ok=True)
+        with filelock.FileLock(copy + LOCK):
+            if not os.path.exists(copy):
+                with _reading(path), absolute(path).open("rb") as source, replacing(copy) as file:
+                    shutil.copyfileobj(source, file, 2**25)
+    return copy
+
+
+@contextlib.contextmanager
+def _reading(path: PathLike) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
+        cause = error.strerror or type(error).__name__
         raise UserError(
-            f"{path} cannot be read ({error.strerror}). Restore it, or correct its path."
+            f"{path} cannot be read ({cause}). Restore it, or correct its path."
         ) from error
+
+
+def await_visible(path: Path) -> None:
+    """Wait for a file that another host has written."""
+    deadline = time.monotonic() + VISIBLE_SECONDS
+    while not path.exists():
+        if time.monotonic() > deadline:
+            raise UserError(
+                f"This host cannot see {path}, which another has written. "
+                "Give a --workdir that all hosts share."
+            )
+        # NFS remembers "not found" until it sees the folder change, and opening one makes it look.
+        for folder in reversed(path.parents):
+            with contextlib.suppress(OSError):
+                os.scandir(folder).close()
+        time.sleep(0.05)
 
 
 @contextlib.contextmanager
 def locked(folder: Path, busy: str) -> Iterator[None]:
-    """Keep other processes out of a local folder. The lock ends with ours, however it dies."""
+    """Keep other processes out of a folder. The lock ends with ours, however it dies."""
     if is_remote(folder):
-        yield
+        with buckets.locked(os.fspath(folder / LOCK), busy):
+            yield
         return
     import filelock
 

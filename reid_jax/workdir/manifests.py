@@ -43,7 +43,7 @@ class Manifest:
         if "stages" not in content:
             raise UserError(f"{run} is not a manifest. Give a run's workdir or its manifest.")
         stages = {
-            role: files.Path(stage) if _is_whole(stage) else path.parent.parent / stage
+            role: files.absolute(stage) if _is_whole(stage) else path.parent.parent / stage
             for role, stage in content["stages"].items()
         }
         return cls(stages, content["results"])

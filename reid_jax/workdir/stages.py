@@ -1,7 +1,7 @@
 """A workdir's stages. Each is stored under a hash of all that it depends on, so none goes stale."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,18 +30,23 @@ class Stage:
         return self.folder / "checkpoints"
 
     def is_done(self) -> bool:
-        return (self.folder / DONE).exists()
+        """Every process must ask, and all get one answer."""
+        return devices.leader_sees(self.folder / DONE)
+
+    def has_begun(self) -> bool:
+        """Say whether an earlier run got as far as training. Every process must ask."""
+        return devices.leader_sees(self.checkpoints)
 
     def finish(self, save: Callable[[files.Path], None] | None = None) -> None:
         """Store the result, and only then mark the stage done and drop its checkpoints."""
-        devices.wait_for_hosts()  # Nobody may still be about to ask `is_done`.
+        devices.wait_for_hosts()  # Nobody may still be using the checkpoints.
         if devices.is_leader():
             if save:
                 save(self.folder)
             marker = {"format_version": FORMAT_VERSION, "inputs": self.inputs}
             files.write_json(self.folder / DONE, marker)
             self.checkpoints.rmtree(missing_ok=True)
-        devices.wait_for_hosts()
+        self.is_done()  # The others wait here, until they can see the result.
 
 
 def inputs_of(folder: files.Path) -> dict[str, Any]:
@@ -50,7 +55,11 @@ def inputs_of(folder: files.Path) -> dict[str, Any]:
     return files.read_json(done, FORMAT_VERSION)["inputs"] if done.exists() else {}
 
 
-def claimed(workdir: files.Path) -> contextlib.AbstractContextManager[None]:
-    """Keep other runs out."""
+@contextlib.contextmanager
+def claimed(workdir: files.Path) -> Iterator[None]:
+    """Keep other runs out. No process goes on until the leader holds the lock."""
     busy = f"Another run is using {workdir}. Wait for it, or choose another --workdir."
-    return files.locked(workdir, busy) if devices.is_leader() else contextlib.nullcontext()
+    devices.wait_for_hosts()  # A first collective has little patience, and a lock can take long.
+    with files.locked(workdir, busy) if devices.is_leader() else contextlib.nullcontext():
+        devices.wait_for_hosts()
+        yield
