@@ -6,13 +6,14 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from PIL import Image
 
 from reid_jax import files
 from reid_jax.data import images
+from reid_jax.data.pixel_files import PixelFiles
 from reid_jax.data.records import Records, split_by_person
 from reid_jax.errors import UserError, left_out_note
 from reid_jax.features import UNKNOWN, Rows
@@ -25,6 +26,7 @@ class Folder:
     """Reads images by their path below a root."""
 
     root: str
+    vouched: ClassVar[bool] = False  # Every image is known to decode.
 
     def read(self, path: str) -> bytes:
         return files.read(os.path.join(self.root, path))
@@ -45,6 +47,10 @@ class Folder:
         except UserError as error:
             return str(error)
         return ""
+
+    def decoded(self, paths: np.ndarray, size: images.Size, filter: str) -> PixelFiles | None:
+        """Return these images' pixels, if they are stored ready at this size."""
+        return None
 
 
 @dataclass(frozen=True)
@@ -174,6 +180,10 @@ class Dataset:
         if not bad:
             return self
         return self.without(np.array(list(map(bool, faults))), "bad image(s)")
+
+    def decodable(self) -> Self:
+        """Refuse bad images before long work, unless `prepare` has already."""
+        return self if self.folder.vouched else self.checked(skip_bad_images=False)
 
     def _is_distractor(self) -> np.ndarray:
         records = self.records
