@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
-from reid_jax import devices, files
+from reid_jax import devices, files, hosts
 from reid_jax.errors import UserError, check_choice
 from reid_jax.evaluation.results_file import results_content
 from reid_jax.experiments import adaptation, operator_loop, protocols, provenance
@@ -67,6 +67,7 @@ def run(
             _publish(outcome, pipeline, name)
 
 
+@hosts.failing_together()
 def adapt(
     source: str,
     out: str,

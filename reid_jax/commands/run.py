@@ -23,6 +23,13 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> None:
+    from reid_jax import hosts
+
+    with hosts.failing_together():
+        _execute(args)
+
+
+def _execute(args: argparse.Namespace) -> None:
     from reid_jax.experiments.overrides import flagged, load_config
     from reid_jax.runner import run
 
