@@ -160,8 +160,8 @@ class Pipeline:
                 "training with these settings and this data. Run without --eval_only, or name a "
                 "finished run with --config.model=RUN."
             )
-        if task.source.dtype == np.uint8:
-            self.dataset.checked(skip_bad_images=False)
+        if task.source.dtype == np.uint8 and not stage.has_begun():
+            self.dataset.decodable()
         variables, steps = fit(task, stage, self.config.train, self.config.data.feed, stop_below)
         self.record.steps_trained += steps
         return variables

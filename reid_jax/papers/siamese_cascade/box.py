@@ -54,7 +54,7 @@ def siamese_stage(pipeline: Pipeline) -> files.Path:
         pipeline.workdir, "siamese", {**inputs, "data": [d.fingerprint() for d in datasets]}
     )
     if not stage.is_done():
-        source = Source.joined([Source.of_images(d.checked(False), SIZE) for d in datasets])
+        source = Source.joined([Source.of_images(d.decodable(), SIZE) for d in datasets])
         records = Records.of(
             row._replace(person=f"{index}/{row.person}")  # Data sets reuse each other's names.
             for index, dataset in enumerate(datasets)
