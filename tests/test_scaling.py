@@ -1,22 +1,24 @@
-"""Feeds, devices, hosts and object stores change where the work is done, and never its result."""
+"""Feeds, devices and hosts change where the work is done, and never its result."""
 
 import os
+import shutil
 import subprocess
 import sys
 
-import fsspec
 import numpy as np
 import pytest
-from conftest import QUICK, ROOT, cli, python, refusal, results_of
-from fsspec.implementations.memory import MemoryFileSystem
+from conftest import ROOT, cli, python, refusal
 
-from reid_jax import Run, devices
+from reid_jax import UserError, devices
+from reid_jax.data import feeds, images
 from reid_jax.data.feeds import Feed, Source
 from reid_jax.data.layouts import load_dataset
-from reid_jax.data.tensorflow import import_tfds
+from reid_jax.data.samplers import RandomImages
+from reid_jax.data.tensorflow import import_tensorflow, import_tfds
 from reid_jax.training.backbone import BackboneSettings, BackboneTask
 from reid_jax.training.trainer import Trainer
 
+SIZE = (32, 16)  # Of the prepared pixels.
 # Prints the first losses of a backbone that has augmentation, batch statistics and hard mining.
 LOSSES = """
 import sys
@@ -111,17 +113,6 @@ def test_two_processes_streaming_their_shares_give_the_same(one_device, tmp_path
         np.testing.assert_allclose(two[1:], one_device[1:], rtol=1e-5, atol=1e-5)
 
 
-def test_one_of_two_processes_writes_the_run(tmp_path):
-    flags = [
-        "--config.backbone.steps=20",
-        "--config.eval.methods=gru",
-        "--config.train.save_seconds=0",
-    ]
-    output = launch(f"--config={ROOT}/configs/fsp.py", *QUICK, *flags, f"--workdir={tmp_path}")
-    assert output.count("Fixed Set Protocol") == 1 and len(list(tmp_path.glob("manifests/*"))) == 1
-    assert "in 2 process" in results_of(tmp_path)["meta"]["devices"]
-
-
 def dry_run(script, *flags):
     return subprocess.check_output([ROOT / "launch" / script, "--dry-run", *flags], text=True)
 
@@ -145,7 +136,7 @@ def prepared(people, tmp_path_factory):
     out = tmp_path_factory.mktemp("prepared") / "tfds"
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("reid_jax.data.layouts.prepared.SHARD_IMAGES", 100)
-        cli("prepare", people, "--out", out)
+        cli("prepare", people, "--out", out, "--size", *SIZE)
     return out
 
 
@@ -167,29 +158,65 @@ def test_a_prepared_data_set_is_the_same_data(prepared, people):
     assert shards.fingerprint() == source.fingerprint()
 
 
-@pytest.fixture
-def bucket(monkeypatch):
-    """A stand-in for Cloud Storage, in memory."""
-
-    class Bucket(MemoryFileSystem):
-        protocol = ("gs", "gcs")
-
-        @classmethod
-        def _strip_protocol(cls, path):
-            return super()._strip_protocol(str(path).removeprefix("gs://"))
-
-    from etils.epath import backend
-
-    monkeypatch.setitem(sys.modules, "gcsfs", fsspec)
-    monkeypatch.setattr(backend._FileSystemSpecBackend, "_get_filesystem", lambda *_: Bucket())
-    yield Bucket()
-    Bucket.store.clear()
+def test_prepared_pixels_serve_only_the_size_and_filter_that_made_them(prepared, people, capsys):
+    source, shards = load_dataset(people), load_dataset(prepared)
+    rows = np.random.default_rng(0).integers(len(source), size=(3, 20))
+    for size, filter, ready in [
+        (SIZE, "bilinear", True),
+        (SIZE, "bicubic", False),
+        ((16, 8), "bilinear", False),
+    ]:
+        stored = Source.of_images(shards, size, filter)
+        assert bool(stored.decoded) == ready
+        np.testing.assert_array_equal(stored.read(rows), source.pixels(rows, size, filter))
+    assert "--size 16 8 --resize bilinear" in capsys.readouterr().err
 
 
-def test_data_and_workdir_may_be_in_a_bucket(bucket, prepared, run):
-    bucket.put(str(prepared), "gs://bucket/data", recursive=True)
-    flags = ["--config.data.root=gs://bucket/data", f"--config.model={run}"]
-    cli("run", "cmc", *flags, "--workdir", "gs://bucket/run")
-    assert bucket.exists("gs://bucket/run/cmc/report.html")
-    there, here = (Run.load(each).features()["query"].features for each in ("gs://bucket/run", run))
-    np.testing.assert_allclose(there, here, atol=1e-6)
+def refuse(*_, **__):
+    raise AssertionError("This should not be needed.")
+
+
+@pytest.mark.parametrize("splits", [["train"], ["query", "train", "gallery"]])
+def test_prepared_data_streams_the_same_batches_without_python(
+    splits, prepared, people, monkeypatch
+):
+    def feed(kind, root):
+        parts = [Source.of_images(load_dataset(root).split(name)[::-2], SIZE) for name in splits]
+        source = Source.joined(parts)
+        return Feed(kind, source, RandomImages(np.arange(source.shape[0]), 8, 0), 3)
+
+    resident = feed("resident", people)
+    monkeypatch.setattr(import_tensorflow(), "numpy_function", refuse)
+    monkeypatch.setattr(images, "decode", refuse)
+    monkeypatch.setattr(feeds, "STEPS_AHEAD", 6)
+    load_dataset(prepared).decodable()
+    streamed = feed("tf_data", prepared)
+    for starts in (range(0, 15, 3), range(14, 18, 3)):
+        for chunk, expected in zip(streamed.chunks(starts), resident.chunks(starts), strict=True):
+            np.testing.assert_array_equal(chunk["person"], expected["person"])
+            np.testing.assert_array_equal(chunk["items"], resident.table[expected["rows"]])
+
+
+def test_cut_off_pixels_are_named(prepared, tmp_path):
+    shutil.copytree(prepared, tmp_path / "copy")
+    os.truncate(tmp_path / "copy/pixels-train.uint8", 1000)
+    with pytest.raises(UserError, match=r"pixels-train\.uint8 is missing or cut off"):
+        Source.of_images(load_dataset(tmp_path / "copy").split("train"), SIZE)
+
+
+def test_a_streams_bad_image_gives_its_own_message():
+    def read(rows):
+        raise UserError("a.jpg is damaged.")
+
+    feed = Feed(
+        "tf_data", Source((8, 2, 2, 3), np.uint8, read), RandomImages(np.arange(8), 4, 0), 1
+    )
+    with pytest.raises(UserError, match=r"^a\.jpg is damaged\.$"):
+        next(feed.chunks([0]))
+
+
+@pytest.mark.parametrize(("count", "resident"), [(8, True), (2**20, False)])
+def test_a_cpu_holds_only_images_that_easily_fit(count, resident):
+    source = Source((count, 64, 32, 3), np.uint8, np.zeros((8, 64, 32, 3), np.uint8).__getitem__)
+    feed = Feed("auto", source, RandomImages(np.arange(count), 4, 0), 1)
+    assert (feed.table is not None) == resident
