@@ -1,8 +1,8 @@
 """A data set as TFDS shards: a few large files, which suit clusters and object stores.
 
 TFDS reads them as any other data set. TFRecord has no random access, so `index.npz` also notes
-where each image's bytes lie, and reid-jax reads those ranges without TensorFlow. Beside
-the shards, each split's pixels lie decoded at one size, for training.
+where each image's bytes lie, and reid-jax reads those ranges without TensorFlow. Beside the
+shards, each split's pixels lie decoded at one size, for training.
 """
 
 import dataclasses
@@ -55,7 +55,7 @@ class Shards(Folder):
         needed, file = np.unique(index["pixel_file"][at], return_inverse=True)
         names, counts = index["pixel_files"][needed], index["pixel_counts"][needed].tolist()
         own = (PixelFile(self._local(name), (n, *size, 3)) for name, n in zip(names, counts))
-        return PixelFiles(tuple(own), file, index["pixel_place"][at])
+        return PixelFiles(tuple(own), file, index["pixel_place"][at]) if len(paths) else None
 
     def checksum(self, path: str) -> str:
         return self.index["checksum"][self._find(path)].decode()
@@ -182,14 +182,9 @@ def _write_index(
             for in_split, record in enumerate(records, start):
                 stored = _portable(dataset.folder, record)
                 for path, data in zip(filter(None, (record.path, record.mask)), stored):
-                    place = (
-                        len(shards),
-                        content.index(data, record_start),
-                        len(data),
-                        number,
-                        in_split,
-                    )
-                    entries.append((path, *place, dataset.folder.checksum(path).encode()))
+                    encoded = len(shards), content.index(data, record_start), len(data)
+                    checksum = dataset.folder.checksum(path).encode()
+                    entries.append((path, *encoded, number, in_split, checksum))
                 # A TFRecord is an 8-byte length, a checksum, the example, and a checksum.
                 record_start += 16 + int.from_bytes(
                     content[record_start : record_start + 8], "little"
