@@ -131,7 +131,7 @@ from reid_jax.training.optimiser import Optimisation
 from reid_jax.workdir.stages import Stage, claimed
 
 class Line:
-    name, seed, settings = "line", 0, Optimisation(steps=50, learning_rate=0.01)
+    name, seed, settings = "line", 0, Optimisation(steps=70, learning_rate=0.01)
     source = Source.of_array(np.random.default_rng(0).normal(size=(30, 4)).astype("f4"))
     sample = RandomImages(np.arange(30, dtype="i4"), 8, 0)
 
@@ -161,11 +161,20 @@ def curve(events):
         events = events[16 + length :]
 
 
-def test_two_processes_killed_as_they_save_to_a_bucket_resume_exactly(bucket, start_two):
-    processes = start_two("-c", SHORT_LEASE + TRAINING, "broken", env=bucket.env)
-    while not bucket.names("run/stages/.*/checkpoints/20/.*"):
-        assert processes[0].poll() is None, processes[0].stderr.read()
-        time.sleep(0.002)
+def test_two_processes_preempted_and_killed_in_a_bucket_resume_exactly(bucket, start_two):
+    def saving(step):
+        processes = start_two("-c", SHORT_LEASE + TRAINING, "broken", env=bucket.env)
+        while not bucket.names(f"run/stages/.*/checkpoints/{step}/.*"):
+            assert processes[0].poll() is None, processes[0].stderr.read()
+            time.sleep(0.002)
+        return processes
+
+    processes = saving(10)
+    processes[1].terminate()
+    assert all("Stopping line" in finish(each, status=143)[1] for each in processes)
+    assert "run/.lock" not in bucket.objects
+
+    processes = saving(50)
     processes[0].kill()
     logs_within_ten_seconds(processes)
     assert "run/.lock" in bucket.objects
@@ -173,11 +182,11 @@ def test_two_processes_killed_as_they_save_to_a_bucket_resume_exactly(bucket, st
     for process in start_two("-c", SHORT_LEASE + TRAINING, "broken", "whole", env=bucket.env):
         lines = finish(process)[0].splitlines()
         resumed, whole = (line.split()[1:] for line in lines if line.startswith("result"))
-        assert resumed[0] == "True" and 0 < int(resumed[1]) < 50 and whole[:2] == ["False", "50"]
+        assert resumed[0] == "True" and 0 < int(resumed[1]) <= 30 and whole[:2] == ["False", "70"]
         assert resumed[2] == whole[2]
     assert not bucket.names(r".*(\.lock|/checkpoints/.*)")
     (events,) = bucket.names("run/tensorboard/whole-.*")
-    assert list(curve(bucket.objects[events].data)) == [10, 20, 30, 40, 50]
+    assert list(curve(bucket.objects[events].data)) == list(range(10, 71, 10))
 
 
 HOLDING = """
