@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-from reid_jax import devices, files
+from reid_jax import devices, files, hosts
 from reid_jax.errors import UserError
 from reid_jax.evaluation.results_file import results_content
 from reid_jax.experiments import adaptation, operator_loop, protocols, provenance
@@ -73,6 +73,7 @@ def run(runs: Sequence[Planned], name: str, workdir: str = "", eval_only: bool =
         print(f"\n{compare(written).table()}", end="")
 
 
+@hosts.failing_together()
 def adapt(
     source: str,
     out: str,

@@ -28,6 +28,13 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> None:
+    from reid_jax import hosts
+
+    with hosts.failing_together():
+        _execute(args)
+
+
+def _execute(args: argparse.Namespace) -> None:
     from reid_jax.experiments.loading import plan
     from reid_jax.runner import run
 

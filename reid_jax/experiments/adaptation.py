@@ -21,7 +21,7 @@ from reid_jax.retrieval.run import Run, save_signatures
 from reid_jax.training.adaptation import AdaptTask
 from reid_jax.training.clustering import NOBODY, NothingToLearn, check_site, cluster
 from reid_jax.training.fit import fit
-from reid_jax.training.unlabelled import MAX_HELD_BYTES, Unlabelled
+from reid_jax.training.unlabelled import Unlabelled
 from reid_jax.workdir.keys import stage_inputs
 from reid_jax.workdir.model_files import StoredModel
 from reid_jax.workdir.stages import Stage
@@ -77,10 +77,7 @@ def _train(site: Unlabelled, start: Run, config: Config, stage: Stage) -> int:
     source = site.source(architecture.size, architecture.resize)
     dtype = devices.compute_dtype(config.train.precision)
     task = AdaptTask(config.adapt, start.backbone, site, source, config.seed, dtype)
-    feed = config.data.feed
-    if feed == "auto" and devices.on_cpu() and np.prod(source.shape) <= MAX_HELD_BYTES:
-        feed = "resident"  # The pixels are in memory already.
-    variables, steps = fit(task, stage, config.train, feed)
+    variables, steps = fit(task, stage, config.train, config.data.feed)
     model = with_witness(task.trained(variables))
     features, people, person = cluster(site, source, model, config.adapt.likely)
     _finish(

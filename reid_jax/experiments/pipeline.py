@@ -168,8 +168,8 @@ class Pipeline:
                 "training with these settings and this data. Run without --eval_only, or name a "
                 "finished run with --config.model=RUN."
             )
-        if task.source.dtype == np.uint8:
-            self.dataset.checked(skip_bad_images=False)
+        if task.source.dtype == np.uint8 and not stage.has_begun():
+            self.dataset.decodable()
         config = self.config
         variables, steps = fit(task, stage, config.train, config.data.feed, stop_below, self.title)
         self.record.steps_trained += steps

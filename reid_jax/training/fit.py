@@ -15,12 +15,12 @@ import numpy as np
 from reid_jax import devices, files
 from reid_jax.data.feeds import Feed
 from reid_jax.errors import UserError, check_range
+from reid_jax.hosts import PREEMPTED
 from reid_jax.progress import note, progress_bar
 from reid_jax.training.trainer import State, Task, TaskInRounds, Trainer, ValidatedTask, Variables
 from reid_jax.workdir.checkpoints import Checkpoints
 from reid_jax.workdir.stages import Stage
 
-PREEMPTED = 128 + signal.SIGTERM  # The exit status after a save on SIGTERM.
 NO_SPREAD, COLLAPSED_STEPS = 1e-5, 50  # A task has collapsed after that many steps under it.
 SHOWN = ("loss", "accuracy", "people", "validation/mAP")  # Beside the progress bar.
 
