@@ -13,7 +13,7 @@ from PIL import Image
 from pytorch import seeded
 
 from reid_jax import Run, StoredGallery, losses
-from reid_jax.data import pedestrians
+from reid_jax.data import feeds, pedestrians
 from reid_jax.data.samplers import AcrossCameras
 from reid_jax.retrieval.known_pairs import KnownPairs
 from reid_jax.training import adaptation, fit, unlabelled
@@ -151,6 +151,7 @@ def test_it_resumes_exactly_whether_its_pixels_are_held_or_not(
     with pytest.raises(SystemExit):
         adapted(site, run, tmp_path, *STEPS)
     monkeypatch.setattr(unlabelled, "MAX_HELD_BYTES", 0 if stop == 5 else 2**31)
+    monkeypatch.setattr(feeds, "HOST_BYTES", 0 if stop == 5 else 2**31)
     assert adapted(site, run, tmp_path, *STEPS).embedder.fingerprint == briefly.embedder.fingerprint
     assert f"from step {stop}." in capsys.readouterr().err
 

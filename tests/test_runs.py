@@ -35,7 +35,7 @@ def test_the_main_job_trains_and_reports(run):
     assert "generated" in results["meta"]["data"]
     page = (run / "fsp/report.html").read_text()
     assert "image/svg+xml" in page and "image/jpeg" in page and 'src="http' not in page
-    assert len(list(run.glob("tensorboard/*/events.*"))) == 3
+    assert len(list(run.glob("tensorboard/*/*/events.*"))) == 3
 
 
 def test_its_feature_file_scores_the_same(run):

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import pytest
 import safetensors.numpy
-from conftest import ROOT
+from conftest import QUICK, ROOT, cli, results_of
 from flax.traverse_util import flatten_dict
 from pytorch import seeded
 
@@ -122,3 +122,44 @@ def test_a_run_that_only_scored_a_checkpoint_does_not_claim_its_training_images(
     stages = Run.load(run).stages
     assert Run(stages).training_signatures is not None
     assert Run(stages | {"backbone": tmp_path / "model.pth"}).training_signatures is None
+
+
+def test_a_plain_resnet_starts_one_with_ibn_and_non_local_blocks(tmp_path):
+    weights, architecture = (
+        network("resnet18")[2],
+        Architecture("resnet18", ibn=True, non_local=True),
+    )
+    variables = import_trunk(
+        Backbone(architecture).shapes(), saved(tmp_path, weights), architecture
+    )
+    halves = variables["params"]["trunk"]["layer2.1"]["bn1"]
+    joined = np.concatenate([halves["IN"]["scale"], halves["BN"]["scale"]])
+    np.testing.assert_array_equal(joined, weights["layer2.1.bn1.weight"].astype("f4"))
+    fresh = {p[2] for p, v in flatten_dict(variables).items() if not isinstance(v, np.ndarray)}
+    assert {name[:3] for name in fresh} == {"NL_", "sca", "mea", "var"}  # And the neck's.
+
+
+def test_a_hubs_weights_are_known_by_their_revision_or_content(people, tmp_path, monkeypatch):
+    asked, weights = [], network("tiny")[2]
+
+    def download(repository, file, revision):
+        asked.append(revision)
+        return saved(tmp_path, weights)
+
+    def steps_trained(name):
+        flags = [f"--config.data.root={people}", f"--config.backbone.weights={name}"]
+        cli("run", "cmc:demo", *QUICK, *flags, "--workdir", tmp_path / "run")
+        return results_of(tmp_path / "run", "cmc")["meta"]["steps_trained"]
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *args, **options: None)
+    read_weights("timm/resnet18.tv_in1k"), read_weights("maker/net@abc")
+    assert len(asked[0]) == 40 and asked[1] == "abc"
+    assert (steps_trained("maker/net"), steps_trained("maker/net")) == (60, 0)
+    weights = weights | {"conv1.weight": -weights["conv1.weight"]}
+    assert steps_trained("maker/net") == 60
+    with monkeypatch.context() as as_released:
+        as_released.setattr("reid_jax.models.pretrained.fingerprint", lambda name: name)
+        assert steps_trained("maker/older") == 60
+    weights = weights | {"conv1.weight": 2 * weights["conv1.weight"]}
+    assert steps_trained("maker/older") == 0

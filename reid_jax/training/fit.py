@@ -135,9 +135,9 @@ def _validated(task: Task, state: State, step: int) -> tuple[State, dict[str, fl
     """Validate if it is due. Return the scores too, and whether the task has finished early."""
     if not isinstance(task, ValidatedTask) or step != _next_validation(task, step - 1):
         return state, {}, False
-    variables, scores, stop = task.validate(state.variables, step)
-    if variables is not state.variables:  # By way of the host, as no two may share a buffer.
-        state = state._replace(variables=devices.replicate(jax.device_get(variables)))
+    variables, scores, stop = task.validate(before := jax.device_get(state.variables), step)
+    if variables is not before:
+        state = state._replace(variables=devices.replicate(variables))
     return state, {f"validation/{name}": score for name, score in scores.items()}, stop
 
 
