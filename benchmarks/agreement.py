@@ -43,7 +43,8 @@ def backbone(args, dataset):
     from reid_jax.data.augment import Augmentation
     from reid_jax.data.feeds import Source
     from reid_jax.retrieval.embedder import Embedder
-    from reid_jax.training.backbone import BackboneSettings, BackboneTask
+    from reid_jax.training.backbone import BackboneTask
+    from reid_jax.training.backbone_settings import BackboneSettings
 
     settings = BackboneSettings(
         trunk=args.model,

@@ -50,7 +50,8 @@ def our_jobs(args):
     from reid_jax.data.feeds import Feed, Source
     from reid_jax.data.records import Record, Records
     from reid_jax.retrieval.embedder import Embedder
-    from reid_jax.training.backbone import BackboneSettings, BackboneTask
+    from reid_jax.training.backbone import BackboneTask
+    from reid_jax.training.backbone_settings import BackboneSettings
     from reid_jax.training.trainer import Trainer
 
     settings = BackboneSettings(

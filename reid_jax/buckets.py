@@ -55,8 +55,9 @@ def locked(path: str, busy: str) -> Iterator[None]:
     finally:
         released.set()
         renewer.join()
-        if _read(path).holder == holder:
-            filesystem().rm_file(path)
+        with contextlib.suppress(Exception):  # Left behind, it only runs out.
+            if _read(path).holder == holder:
+                filesystem().rm_file(path)
 
 
 def _acquire(path: str, holder: str) -> bool:
@@ -77,10 +78,10 @@ def _renew(path: str, holder: str, released: threading.Event) -> None:
     while not released.wait(RENEW_SECONDS):
         with contextlib.suppress(Exception):  # The network may be back for the next turn.
             lease = _read(path)
-            if lease.generation and lease.holder != holder:
+            if lease.holder != holder:  # If it is gone, the other has come and finished.
                 note(
-                    f"Error: {lease.holder} took {path} while this process was stalled or cut off. "
-                    "Let that one finish."
+                    f"Error: {lease.holder or 'Another run'} took {path} while this process was "
+                    "stalled or cut off. Let that one finish."
                 )
                 os._exit(1)  # To unwind would be to write over the new holder's work.
             _replace(path, lease, holder)

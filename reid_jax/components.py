@@ -108,9 +108,9 @@ def imported(name: Name) -> Any:
         raise UserError(f"{module.__file__} has no {name.attribute}. Correct the name.")
     found = getattr(module, name.attribute)
     # Or allowing a module would allow all that it imports, such as `system` from `os`.
-    home = getattr(found, "__module__", None) or ""
-    is_own = home.partition(".")[0] == name.module.partition(".")[0]
-    if not (is_own or isinstance(found, functools.partial)):
+    home, homes = getattr(_unwrapped(found), "__module__", None) or "", [name.module]
+    homes += ["reid_jax", "flax", "optax"] if isinstance(found, functools.partial) else []
+    if home.partition(".")[0] not in (each.partition(".")[0] for each in homes):
         raise UserError(f"{name.module} only imports {name.attribute}. Name it from {home}.")
     return found
 

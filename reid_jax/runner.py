@@ -29,7 +29,6 @@ from reid_jax.settings import as_name
 from reid_jax.training.adaptation import AdaptSettings
 from reid_jax.training.unlabelled import Unlabelled
 from reid_jax.workdir.manifests import Manifest
-from reid_jax.workdir.source_code import source_fingerprint
 from reid_jax.workdir.stages import claimed, inputs_of
 
 
@@ -59,6 +58,14 @@ def run(runs: Sequence[Planned], name: str, workdir: str = "", eval_only: bool =
     first = runs[0].config
     usual = name if first.recipe == "base" else first.recipe or ("model" if first.model else "demo")
     folder = files.absolute(workdir or f"runs/{usual}")
+    if any(
+        each.config.backbone.weights and files.absolute(each.config.backbone.weights) == folder
+        for each in runs
+    ):
+        raise UserError(
+            f"backbone.weights is this run's own workdir, {folder}, so each run would start from "
+            "the last one's result. Choose another --workdir, or name one file in its manifests/."
+        )
     written = []
     with claimed(folder):
         for number, (config, flagged, swept) in enumerate(runs, 1):
@@ -139,7 +146,7 @@ def _publish(outcome: Outcome, pipeline: Pipeline, name: str) -> None:
     meta: dict[str, Any] = {
         "config": provenance.effective_config(pipeline),
         "models": provenance.models(pipeline),
-        "code": source_fingerprint(config),
+        "fingerprints": provenance.fingerprints(pipeline),
         "data": data,
         "notes": record.notes,
         "steps_trained": record.steps_trained,

@@ -92,6 +92,20 @@ def test_runs_on_other_people_get_no_interval_and_text_stays_text(swept, run, ca
     assert "has figures for max" in refusal("compare", swept, "--method", "max")
 
 
+def test_data_counts_by_its_content_and_not_its_path(swept, tmp_path, capsys):
+    def scored(seed):
+        flags = [f"--config.data.features={copy}", "--config.eval.methods=mean"]
+        cli("run", "fsp:features", *flags, f"--config.seed={seed}", "--workdir", tmp_path / "runs")
+
+    copy = shutil.copy(swept.parent / "a_b&c.npz", tmp_path / "copy.npz")
+    scored(7)
+    assert [row["seeds"] for row in compared(capsys, swept, tmp_path / "runs")] == ["4", "3"]
+    np.savez(copy, **feature_arrays())
+    scored(8)
+    rows = compared(capsys, tmp_path / "runs")
+    assert [row["seeds"] for row in rows] == ["1", "1"] and rows[0]["data"] != rows[1]["data"]
+
+
 def test_a_released_run_is_compared_too(tmp_path, capsys):
     with tarfile.open(ROOT / "tests/released/0.1.0.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")

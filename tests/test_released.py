@@ -18,7 +18,7 @@ from reid_jax.data.layouts import load_dataset
 from reid_jax.experiments.recipes import RECIPES
 from reid_jax.models.backbone import Architecture, Backbone
 from reid_jax.retrieval.site import open_site
-from reid_jax.training.backbone import BackboneSettings
+from reid_jax.training.backbone_settings import BackboneSettings
 from reid_jax.workdir.keys import keyed
 
 

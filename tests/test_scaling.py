@@ -15,7 +15,8 @@ from reid_jax.data.feeds import Feed, Source
 from reid_jax.data.layouts import load_dataset
 from reid_jax.data.samplers import RandomImages
 from reid_jax.data.tensorflow import import_tensorflow, import_tfds
-from reid_jax.training.backbone import BackboneSettings, BackboneTask
+from reid_jax.training.backbone import BackboneTask
+from reid_jax.training.backbone_settings import BackboneSettings
 from reid_jax.training.trainer import Trainer
 
 SIZE = (32, 16)  # Of the prepared pixels.
@@ -27,7 +28,8 @@ from reid_jax import devices
 from reid_jax.data.augment import Augmentation
 from reid_jax.data.feeds import Feed, Source
 from reid_jax.retrieval.embedder import Embedder
-from reid_jax.training.backbone import BackboneSettings, BackboneTask
+from reid_jax.training.backbone import BackboneTask
+from reid_jax.training.backbone_settings import BackboneSettings
 from reid_jax.training.trainer import Trainer
 
 devices.join_hosts()

@@ -21,7 +21,8 @@ from reid_jax.models.backbone import Architecture, Backbone
 from reid_jax.models.heads import HEADS
 from reid_jax.models.parts import apply_part
 from reid_jax.models.poolings import GeM
-from reid_jax.training.backbone import BackboneSettings, BackboneTask
+from reid_jax.training.backbone import BackboneTask
+from reid_jax.training.backbone_settings import BackboneSettings
 from reid_jax.training.fit import PREEMPTED, Loop, fit
 from reid_jax.training.objective import Objective
 from reid_jax.training.trainer import Trainer
@@ -124,7 +125,7 @@ def test_gem_equals_its_equation():
 def test_the_losses_add_up_to_their_equations(triplet):
     settings = BackboneSettings(triplet=triplet, margin=0.7 if triplet == "hinge" else 0.3)
     objective = Objective(("identity(weight=2)", "triplet", "centre(weight=0.1, rate=0.4)"))
-    offered = {"person": PERSON, "settings": settings, "classes": 5}
+    offered = {"person": PERSON, "feature": None, "settings": settings, "classes": 5}
     variables = objective.init(jax.random.key(0), logits=POOLED, pooled=POOLED, **offered)
     centres = np.array(variables["memory"]["centre"]["centres"], float)
 
@@ -157,6 +158,16 @@ def test_bots_rate_is_its_sources_at_every_step():
     ]
     rates = jax.vmap(settings.rate)(np.arange(settings.steps))
     np.testing.assert_allclose(rates, np.repeat(expected, 183), rtol=1e-5)
+
+
+@pytest.mark.parametrize("schedule", ["paper", "constant(warmup_steps=800)", "step(after=(40,))"])
+def test_replicas_follow_the_same_schedule_in_fewer_steps(schedule):
+    one = BackboneSettings(schedule=schedule, warmup=0.1)
+    one, four = (dataclasses.replace(one, replicas=n).sized(400) for n in (1, 4))
+    steps = np.arange(0, four.steps, 50)
+    shares = jax.vmap(four.decay)(steps)
+    np.testing.assert_allclose(shares, jax.vmap(one.decay)(4 * steps), atol=5e-3)
+    assert np.ptp(shares) > 0.8 and four.learning_rate == 2 * one.learning_rate
 
 
 def test_a_cosine_may_hold_before_it_falls():

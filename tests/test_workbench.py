@@ -69,7 +69,7 @@ def test_the_page_of_a_loss_a_head_and_an_augmentation(tmp_path, capsys):
     follow(second)
     after, printed = results_of(tmp_path / "runs/idea", "idea"), capsys.readouterr().out
     assert after["meta"]["steps_trained"] == 100 and after["rows"] != before["rows"]
-    assert before["meta"]["code"] in printed and after["meta"]["code"] in printed
+    assert all(each["meta"]["fingerprints"]["code"] in printed for each in (before, after))
     assert re.search(r"^1 +walker_\d+ ", printed, re.MULTILINE)
 
     forget(tmp_path)
@@ -124,7 +124,8 @@ class Head(nn.Module):
         feature = nn.leaky_relu(nn.Dense(16)(pooled)) ** 3 + nn.softplus(pooled[:, :16])
         if not classes:
             return feature
-        return feature, nn.Dense(classes)(feature) - 0.1 * jax.nn.one_hot(person, classes)
+        logits = nn.Dense(classes, name="classes")(feature)
+        return feature, logits - 0.1 * jax.nn.one_hot(person, classes)
 
 class Learned(nn.Module):
     @nn.compact
@@ -200,6 +201,8 @@ TABLE.update(a=4)
 def inner(x):
     import late
     return x * LEVEL * TABLE["a"] * helpers.FACTOR * late.FACTOR
+def unrelated(x):
+    x.k = 1
 def loss(feature):
     return inner(feature)
 def get_config():
@@ -219,6 +222,7 @@ def get_config():
         ("deeper", "more = 1", "more = 2", True),
         ("late", "FACTOR = 1", "FACTOR = 2", True),
         ("own", "OTHER = 3", "OTHER = 4", False),
+        ("own", "x.k = 1", "x.k = 2", False),
         ("own", '"splits": 1', '"splits": 2', False),
         ("own", "def loss", "# A remark.\n\ndef loss", False),
     ],
@@ -234,6 +238,31 @@ def test_a_key_follows_the_code_that_a_component_uses(tmp_path, file, old, new, 
     sources |= {"deeper": "more = 1", "late": "FACTOR = 1"}
     before, sources[file] = fingerprint(), sources[file].replace(old, new)
     assert before and (fingerprint() != before) == matters
+
+
+def test_a_key_follows_the_code_that_runs_and_a_fingerprint_the_code_that_trained(people, tmp_path):
+    def written(feature):
+        (tmp_path / "own.py").write_text(
+            "import flax.linen as nn\n"
+            "def stripes(maps): return nn.max_pool(maps.mean(2), (2,), (2,)).mean(1)\n"  # Not ONNX.
+            f"def head(x, train): return nn.Dense(8)(x) if train else {feature}\n"
+            "def get_config(): return {'backbone': {'head': head, 'pooling': stripes}}"
+        )
+
+    def mAP():
+        flags = [f"--config.data.root={people}", "--config.backbone.steps=2", "--workdir=run"]
+        cli("run", "own.py:demo", *flags)
+        return results_of(tmp_path / "run", "own")["rows"][0]["mAP"]
+
+    written("x")
+    settings, first = plan("own.py")[0].config.backbone, mAP()
+    before = source_fingerprint(settings)
+    written("x[:, :1] * 0 + 1")
+    assert source_fingerprint(settings) == before
+    assert mAP() < first / 2
+    assert "own workdir" in refusal(
+        "run", "own.py", "--config.backbone.weights=run", "--workdir=run"
+    )
 
 
 def test_an_allowed_module_does_not_lend_what_it_imports(tmp_path):
@@ -263,12 +292,21 @@ def test_an_allowed_module_does_not_lend_what_it_imports(tmp_path):
         ('{"frozen": "trunk.layer9"}', "names no part"),
         ('{"part_rates": ["trunk"]}', "trunk=0.1"),
         ('{"keep_best": True, "validations": 0}', "no effect"),
+        ('{"head": shifting}', "give a `name`"),
+        ('{"head": unconditional}', "under `if classes:`"),
+        ('{"head": "cosface", "dropout": 0.5}', "its own classifier"),
+        ('{"losses": ["triplet"], "label_smoothing": 0.2}', "no identity loss"),
+        ('{"margin": 1}', "not hinge"),
+        ('{"schedule": "constant", "warmup": 0.3}', "warmup would have no effect"),
+        ('{"steps": 5, "epochs": 2}', "takes its place"),
         ('{"keep_best": True}', "nobody is held out"),
     ],
 )
 def test_a_slip_is_named_before_any_training(people, tmp_path, backbone, message):
     (tmp_path / "bad.py").write_text(
-        "import numpy as np\n"
+        "import numpy as np, flax.linen as nn\n"
+        "def shifting(x, train): return nn.Dense(4)(nn.Dense(x.shape[1])(x) if train else x)\n"
+        "def unconditional(x, classes): return x, nn.Dense(classes)(x)\n"
         "def needy(labels): ...\n"
         "def drifting(): return lambda step: np.random.permutation(32)\n"
         "def beyond(person): return lambda step: [0, len(person)]\n"

@@ -11,7 +11,7 @@ from reid_jax.errors import UserError, listed
 from reid_jax.evaluation import intervals
 
 MEASURES = ("rank1", "mAP")
-FINGERPRINTS = ("code", "weights")  # Shown only where nothing else tells two settings apart.
+FINGERPRINTS = ("code", "data", "weights")  # Shown only where no setting tells two rows apart.
 USUAL_METHODS = ("gru_mloss", "mean", "single")  # The first that every run has is compared.
 
 

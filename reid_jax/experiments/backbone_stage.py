@@ -16,7 +16,8 @@ from reid_jax.models.published import PUBLISHED
 from reid_jax.retrieval.embedder import Embedder
 from reid_jax.retrieval.own_parts import with_witness
 from reid_jax.retrieval.run import save_signatures
-from reid_jax.training.backbone import BEST, BackboneSettings, BackboneTask
+from reid_jax.training.backbone import BEST, BackboneTask
+from reid_jax.training.backbone_settings import BackboneSettings
 from reid_jax.training.starting_weights import StartingWeights
 from reid_jax.training.validation import Validation
 from reid_jax.workdir.keys import stage_inputs

@@ -7,7 +7,7 @@ from typing import Any
 from reid_jax import files
 from reid_jax.errors import UserError
 from reid_jax.evaluation import comparison
-from reid_jax.evaluation.comparison import Finished
+from reid_jax.evaluation.comparison import FINGERPRINTS, USUAL_METHODS, Finished
 from reid_jax.evaluation.results_file import FORMAT_VERSION
 from reid_jax.experiments.config import SECTIONS, Config, settings_of
 from reid_jax.report.comparison import Comparison
@@ -23,13 +23,21 @@ IGNORED = (
     "train.profile",
     "train.save_seconds",
 )
+PATHS = {  # With the fingerprint of what each leads to.
+    "data.root": "data",
+    "data.features": "data",
+    "model": "weights",
+    "backbone.weights": "weights",
+    "backbone.also_train_on": "weights",
+}
 
 
 def compare(sources: Sequence[files.PathLike], against: str = "", method: str = "") -> Comparison:
     """`against` is one of the runs, or a row's number. By default it is the first row."""
     is_number = against.isdigit() and not os.path.exists(against)
-    named = [] if is_number or not against else list(_runs(against))
-    runs = [run for source in sources for run in _runs(source)]
+    named = [] if is_number or not against else list(_runs(against, method))
+    runs = [run for source in sources for run in _runs(source, method)]
+    _spell_alike(runs + named)
     settings = comparison.by_setting(runs + named, method)
     chosen = [s for s in settings if any(run.settings == s.runs[0].settings for run in named)]
     if is_number or not against:
@@ -43,7 +51,16 @@ def compare(sources: Sequence[files.PathLike], against: str = "", method: str = 
     return Comparison(rows, settings.index(chosen[0]), sorted({each.method for each in settings}))
 
 
-def _runs(source: files.PathLike) -> Iterator[Finished]:
+def _spell_alike(runs: Sequence[Finished]) -> None:
+    """Give the same content the same path, wherever each run had it."""
+    first: dict[tuple[str, str], Any] = {}
+    for run in runs:
+        for name, content in PATHS.items():
+            if name in run.settings and (fingerprint := run.settings[content]):
+                run.settings[name] = first.setdefault((name, fingerprint), run.settings[name])
+
+
+def _runs(source: files.PathLike, method: str) -> Iterator[Finished]:
     """A workdir gives every run that finished in it, and another folder the results below it."""
     path = files.absolute(source)
     if path.is_dir():
@@ -58,7 +75,7 @@ def _runs(source: files.PathLike) -> Iterator[Finished]:
         config = results["meta"].get("config")
         if not (config and config.get("experiment") in SECTIONS):
             raise UserError(f"{source} is not the result of `reid-jax run`. Leave it out.")
-        yield Finished(os.fspath(source), _settings(results["meta"]), config["seed"], results)
+        yield Finished(os.fspath(source), _settings(results, method), config["seed"], results)
 
 
 def _read(path: files.Path) -> dict[str, Any]:
@@ -69,15 +86,19 @@ def _read(path: files.Path) -> dict[str, Any]:
     return results
 
 
-def _settings(meta: dict[str, Any]) -> dict[str, Any]:
+def _settings(results: dict[str, Any], method: str) -> dict[str, Any]:
+    meta = results["meta"]
     # An earlier release lacks the later settings, whose defaults are what it did.
-    values = dotted(Config()) | dotted(meta["config"]) | {"code": meta.get("code", "")}
+    values = dotted(Config()) | dotted(meta["config"]) | meta.get("fingerprints", {})
     names = [name for name in settings_of(values["experiment"]) if name not in IGNORED]
     idle = ("backbone.validations",) * (not values["backbone.keep_best"])
     idle += ("backbone.",) * bool(values["data.features"])
     idle += ("backbone.steps",) * bool(values["backbone.epochs"])
-    if values["model"]:  # Its name may have stood for another model since.
+    if values["model"]:
         idle += ("backbone.", "fusion.", "siamese.", "data.held_out")
         values["weights"] = meta.get("models", {}).get("backbone", {}).get("fingerprint")
     values["recipe"] = values["recipe"] or ("" if values["model"] else "demo")
-    return {n: values.get(n) for n in (*names, "code", "weights") if not n.startswith(idle)}
+    scored = [row.get("method") for row in results["rows"]]
+    compared = method or next((name for name in (*USUAL_METHODS, *scored) if name in scored), "")
+    values["code"] = values.get("code", "") + values.get("methods", {}).get(compared, "")
+    return {n: values.get(n) for n in (*names, *FINGERPRINTS) if not n.startswith(idle)}

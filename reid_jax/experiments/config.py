@@ -17,7 +17,7 @@ from reid_jax.models.published import DEFAULT
 from reid_jax.retrieval.operator import Operator
 from reid_jax.settings import build, dotted_hints, nested
 from reid_jax.training.adaptation import AdaptSettings
-from reid_jax.training.backbone import BackboneSettings
+from reid_jax.training.backbone_settings import BackboneSettings
 from reid_jax.training.fit import Loop
 from reid_jax.training.fusion import FusionSettings
 from reid_jax.training.siamese import SiameseSettings

@@ -64,7 +64,7 @@ def open_dataset(data: DataSettings, workdir: files.Path) -> Dataset:
     for name in ("query", "gallery"):
         if not len(dataset.split(name)):
             raise UserError(f"{root} has no {name} images. Add some.")
-    if dataset.seeded_split and devices.is_leader():
+    if (dataset.seeded_split or data.layout) and devices.is_leader():
         name = files.digest(dataset.records.rows())
         table.write(workdir / "splits" / f"{name}.csv", dataset.rooted())
     return dataset

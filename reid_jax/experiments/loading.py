@@ -4,6 +4,7 @@ A setting comes from the last of these that has it: its default, the recipe, the
 entry in the file's `sweep`, and a flag.
 """
 
+import inspect
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from reid_jax.experiments.flags import parse_flags
 from reid_jax.experiments.recipes import read_toml
 from reid_jax.settings import Values, build, components_in, converted, dotted, nested, unknown
 from reid_jax.training.starting_weights import StartingWeights
+from reid_jax.workdir.source_code import source_fingerprint
 
 SEEDS = tuple[int, ...]
 
@@ -43,6 +45,9 @@ def plan(source: str, recipe: str = "", flags: Sequence[str] = ()) -> list[Plann
             config = _built(usual, [chosen, swept, flagged])
             own = {name: dotted(config)[name] for name in swept} if sweep or seeds else None
             runs.setdefault(config, Planned(config, frozenset({*flagged, *swept}), own))
+    for config, _, own in runs.values():
+        if not config.model:
+            _refuse_idle(config, usual, chosen | (own or {}) | flagged, list(runs))
     return list(runs.values())
 
 
@@ -61,12 +66,15 @@ def _read(source: str, recipe: str) -> tuple[Values, bool]:
     get_config = getattr(components.allow_import(source), "get_config", None)
     if get_config is None:
         raise UserError(f"{source} has no get_config function. Start from a file in configs/.")
-    config = get_config(recipe) if recipe else get_config()
+    takes_recipe = bool(recipe and inspect.signature(get_config).parameters)
+    config = get_config(recipe) if takes_recipe else get_config()
     if hasattr(config, "to_dict"):
+        if recipe and not takes_recipe:
+            raise UserError(f"get_config of {source} takes no recipe. Leave out :{recipe}.")
         return config.to_dict(), True
     if not isinstance(config, Mapping):
         raise UserError(f"get_config of {source} must return a dictionary or a ConfigDict.")
-    return dict(config), False
+    return dict(config) | ({"recipe": recipe} if recipe and not takes_recipe else {}), False
 
 
 def _sweep(entries: Any, source: str) -> list[Values]:
@@ -95,4 +103,26 @@ def _built(usual: Values, layers: list[Values]) -> Config:
         # the imports are allowed, since the user did not name it.
         weights = converted(str, values["backbone.weights"], "backbone.weights")
         values |= dotted({"backbone": StartingWeights(weights).architecture()}) | chosen
-    return build(Config, nested(values))
+    config = build(Config, nested(values))
+    source_fingerprint(config)  # Now, while the files are still as they were imported.
+    return config
+
+
+def _refuse_idle(config: Config, usual: Values, chosen: Values, others: list[Config]) -> None:
+    """Refuse a setting of the user's that has no effect in this run, nor in the sweep's others."""
+    backbone = config.backbone
+    causes = [
+        {n: cause for names, cause in c.backbone.idle() for n in names} for c in (config, *others)
+    ]
+    for name, cause in causes[0].items():
+        key = f"backbone.{name}"
+        if chosen.get(key, usual[key]) != usual[key] and all(name in each for each in causes):
+            raise UserError(f"{key} would have no effect, as {cause}. Leave it out.")
+    if (
+        backbone.used_losses != backbone.losses
+        and "backbone.losses" in chosen
+        and "backbone.triplet" not in chosen
+    ):
+        raise UserError(
+            "The recipe turns the triplet loss off. Set backbone.triplet to soft or hinge."
+        )

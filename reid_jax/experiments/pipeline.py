@@ -97,6 +97,10 @@ class Pipeline:
         return dataset
 
     @functools.cached_property
+    def fingerprint(self) -> str:
+        return self.dataset.fingerprint()
+
+    @functools.cached_property
     def labels(self) -> FeatureSet:
         """`features` less the features. It needs no training, so faults can show first."""
         return self.features if self.config.data.features else self._as_evaluated(self._labels)
@@ -132,7 +136,7 @@ class Pipeline:
         inputs = {
             "backbone": embedder.fingerprint,
             "precision": self.config.train.precision,
-            "data": self.dataset.fingerprint(),
+            "data": self.fingerprint,
             "held_out": files.digest(self.held_out.data),
         }
         stage = Stage(self.workdir, "features", inputs)

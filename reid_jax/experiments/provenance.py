@@ -4,11 +4,12 @@ import dataclasses
 from typing import Any
 
 from reid_jax import files
-from reid_jax.experiments.config import Config
+from reid_jax.experiments.config import Config, EvalSettings
 from reid_jax.experiments.pipeline import Pipeline
 from reid_jax.onnx.model import OnnxModel
 from reid_jax.retrieval.run import Run
-from reid_jax.workdir.model_files import StoredModel
+from reid_jax.workdir.model_files import CARD, StoredModel
+from reid_jax.workdir.source_code import source_fingerprint
 from reid_jax.workdir.stages import inputs_of
 
 # The config's sections that describe a model, with the stages that they train, the fullest first.
@@ -27,6 +28,26 @@ def models(pipeline: Pipeline) -> dict[str, Any]:
         for roles in ROLES.values()
         for role in roles
         if role in stages and stages[role].exists()
+    }
+
+
+def fingerprints(pipeline: Pipeline) -> dict[str, Any]:
+    """Return the content behind the config's paths and names, by which runs are told apart."""
+    config, folder = pipeline.config, pipeline.record.stages.get("backbone")
+    inputs = inputs_of(folder) if folder and not config.model else {}
+    start = [inputs.get("settings", {}).get("weights"), inputs.get("other_data")]
+    features = config.data.features and files.digest(
+        files.read(files.absolute(config.data.features))
+    )
+    methods = {
+        name: source_fingerprint(EvalSettings(methods=(name,))) for name in config.eval.methods
+    }
+    without_methods = dataclasses.replace(config, eval=EvalSettings())
+    return {
+        "data": features or pipeline.fingerprint,
+        "weights": files.digest(start) if any(start) else "",
+        "code": source_fingerprint(without_methods),
+        "methods": {name: code for name, code in methods.items() if code},
     }
 
 
@@ -62,6 +83,6 @@ def effective_config(pipeline: Pipeline) -> dict[str, Any]:
 
 
 def _stored(role: str, path: files.Path, model: Run | None) -> StoredModel | OnnxModel:
-    if role != "backbone":
+    if role != "backbone" or (path / CARD).exists():
         return StoredModel.load(path)
     return (model if model and model.stages.get(role) == path else Run({role: path})).model

@@ -79,6 +79,10 @@ class Architecture:
         )
 
     @property
+    def has_own_parts(self) -> bool:
+        return any(map(components.imports_in, (self.trunk, self.pooling, self.head)))
+
+    @property
     def sees_cameras(self) -> bool:
         return any(part.takes("camera") or part.takes("cameras") for part in self.parts())
 
@@ -187,4 +191,4 @@ class Backbone(nn.Module):
         images = jnp.zeros((1, *self.architecture.size, 3))
         person = jnp.zeros(1, int) if self.classes else None
         with standard_operations():  # They are quicker to trace, and none of them is run.
-            return self.init_with_output(key, images, person=person)
+            return self.init_with_output(key, images, train=bool(self.classes), person=person)

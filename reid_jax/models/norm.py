@@ -23,7 +23,7 @@ class BatchNorm(nn.Module):
         running_mean = self.variable("batch_stats", "mean", jnp.zeros, shape)
         running_var = self.variable("batch_stats", "var", jnp.ones, shape)
         mean, var = running_mean.value, running_var.value
-        if train:
+        if train and not self.is_initializing():
             axes = tuple(range(x.ndim - 1))
             mean = values.mean(axes)
             var = jnp.maximum(jnp.square(values).mean(axes) - jnp.square(mean), 0)

@@ -61,8 +61,17 @@ class Embedder:
             return self.model
         from reid_jax.onnx.convert import to_onnx
 
-        proto = to_onnx(self.architecture, self.model.variables)
-        return OnnxModel.of(proto, "the model", size=self.size, resize=self.resize)
+        is_own = self.architecture.has_own_parts
+        try:
+            proto = to_onnx(self.architecture, self.model.variables)
+            model = OnnxModel.of(proto, "the model", size=self.size, resize=self.resize)
+            if is_own:
+                model(np.zeros((2, *self.size, 3), np.uint8))
+        except Exception as error:  # A user's part may use a known operation in an unknown way.
+            if is_own and not isinstance(error, NotConvertible):
+                raise NotConvertible(f"The model cannot be written as ONNX ({error}).") from error
+            raise
+        return model
 
     @functools.cached_property
     def engine(self) -> OnnxEngine | JaxEngine:

@@ -1,8 +1,8 @@
 """Training a backbone to tell the training people apart."""
 
 import dataclasses
-import functools
 import math
+import re
 from typing import Any
 
 import jax
@@ -14,9 +14,10 @@ from jax import Array
 from reid_jax.data import samplers
 from reid_jax.data.augment import augment
 from reid_jax.data.feeds import Source
-from reid_jax.errors import UserError
+from reid_jax.errors import UserError, listed
 from reid_jax.labels import codes, natural_order
 from reid_jax.models.backbone import Architecture, Backbone, Outputs
+from reid_jax.progress import note
 from reid_jax.settings import part
 from reid_jax.training.backbone_settings import BackboneSettings
 from reid_jax.training.objective import Objective
@@ -25,8 +26,6 @@ from reid_jax.training.trainer import Metrics, Validated, Variables, spread
 from reid_jax.training.validation import Validation
 from reid_jax.workdir.keys import keyed
 from reid_jax.workdir.model_files import StoredModel
-
-__all__ = ["BackboneSettings", "BackboneTask"]
 
 LOSSES, BEST = "losses", "best"  # The losses' place in each collection, and a collection of ours.
 
@@ -48,8 +47,10 @@ class BackboneTask:
         cameras = np.full(len(people), "") if cameras is None else cameras
         if settings.sees_cameras and not settings.cameras:
             settings = dataclasses.replace(settings, cameras=tuple(natural_order(cameras).tolist()))
-        self._person = codes(people)
-        self._camera = codes(cameras, np.array(settings.cameras) if settings.cameras else None)
+        self._person, self._camera = codes(people), codes(cameras)
+        self._models_camera = codes(cameras, np.array(settings.cameras))
+        if settings.cameras and (unknown := natural_order(cameras[self._models_camera < 0])).size:
+            note(f"The model has no place for camera {listed(unknown)}, and trains it as unknown.")
         classes = int(self._person.max(initial=-1)) + 1
         if classes < 2:
             raise UserError(f"Training needs at least 2 people; the train split has {classes}.")
@@ -65,12 +66,14 @@ class BackboneTask:
         self.model = Backbone(
             part(Architecture, settings), classes, settings.dropout, dtype, settings.drop_path
         )
+        self._shapes = self.model.traced()
+        self._embedding_paths = _embedding_paths(self.model.architecture, self._shapes[1])
         self._objective = Objective(settings.used_losses)
         times = settings.validations if validation else 0
         self.validate_every = math.ceil(self.settings.steps / times) if times else 0
 
     def initial_variables(self, key: Array) -> Variables:
-        outputs, variables = self.model.traced()
+        outputs, variables = self._shapes
         if self.settings.weights:
             weights = StartingWeights(self.settings.weights)
             variables = weights.applied(variables, self.model.architecture)
@@ -79,7 +82,7 @@ class BackboneTask:
         def of_losses(key: Array) -> Any:
             labels = jnp.arange(self._sampler.batch_size) % 2
             zeros = jax.tree.map(lambda x: jnp.zeros((len(labels), *x.shape[1:]), x.dtype), outputs)
-            offered = self._offered(zeros, {"person": labels, "camera": labels}, jnp.zeros((), int))
+            offered = self._offered(zeros, labels, labels, jnp.zeros((), int))
             return self._objective.init(jax.random.fold_in(key, 1), **offered)
 
         variables = _joined(variables, jax.jit(of_losses)(key))
@@ -92,7 +95,8 @@ class BackboneTask:
     def sample(self, step: int) -> samplers.Batch:
         count = self.settings.replicas
         rows = np.concatenate([self._sampler(step * count + each) for each in range(count)])
-        return {"rows": rows, "person": self._person[rows], "camera": self._camera[rows]}
+        columns = {"person": self._person, "camera": self._camera, "known": self._models_camera}
+        return {"rows": rows} | {name: column[rows] for name, column in columns.items()}
 
     def loss(
         self, variables: Variables, batch: dict[str, Array], key: Array, step: Array
@@ -121,37 +125,71 @@ class BackboneTask:
     def _replica_loss(
         self, variables: Variables, batch: dict[str, Array], key: Array, step: Array
     ) -> tuple[Array, tuple[Variables, Metrics]]:
-        settings = self.settings
-        labels: dict[str, Any] = {name: batch[name] for name in ("person", "camera")}
+        settings, person = self.settings, batch["person"]
         augment_key, dropout_key = jax.random.split(key)
         images = augment(augment_key, batch["items"], settings.size, settings.augment)
         mutable = [name for name in variables if name not in ("params", BEST)]
         applied: Any = self.model.apply(
-            variables, images, train=True, **labels, mutable=mutable, rngs=dropout_key
+            variables,
+            images,
+            train=True,
+            person=person,
+            camera=batch["known"],
+            mutable=mutable,
+            rngs=dropout_key,
         )
         outputs, changed = applied
         applied = self._objective.apply(
             {name: each[LOSSES] for name, each in variables.items() if LOSSES in each},
-            **self._offered(outputs, labels, step),
+            **self._offered(outputs, person, batch["camera"], step),
             mutable=mutable,
             rngs=jax.random.fold_in(dropout_key, 1),
         )
         (loss, metrics), own_changes = applied
-        metrics["accuracy"] = (outputs.logits.argmax(-1) == batch["person"]).mean()
+        metrics["accuracy"] = (outputs.logits.argmax(-1) == person).mean()
         return loss, (_joined(changed, own_changes), {**metrics, "spread": spread(outputs.pooled)})
 
-    def _offered(self, outputs: Outputs, labels: dict[str, Array], step: Array) -> dict[str, Any]:
+    def _offered(
+        self, outputs: Outputs, person: Array, camera: Array, step: Array
+    ) -> dict[str, Any]:
         run = {"settings": self.settings, "classes": self.model.classes, "step": step}
-        return outputs._asdict() | labels | run
+        return outputs._asdict() | {"person": person, "camera": camera} | run
 
     def _needed(self, variables: Variables) -> Variables:
         """Leave out what only training uses, such as the classifier of the training people."""
         flat = traverse_util.flatten_dict(variables)
         return traverse_util.unflatten_dict({path: flat[path] for path in self._embedding_paths})
 
-    @functools.cached_property
-    def _embedding_paths(self) -> list[tuple[str, ...]]:
-        return list(traverse_util.flatten_dict(Backbone(self.model.architecture).shapes()))
+
+def _embedding_paths(architecture: Architecture, in_training: Variables) -> list[tuple[str, ...]]:
+    """Return the variables that a feature needs, and make sure that they are the same ones."""
+    try:
+        needed = traverse_util.flatten_dict(Backbone(architecture).shapes())
+    except ZeroDivisionError as error:
+        raise UserError(
+            f"Outside training, {architecture.head} gets 0 `classes`. Make its classifier under "
+            "`if classes:`."
+        ) from error
+
+    def numbered(paths: Any) -> set[tuple[tuple[str, ...], str, str]]:
+        return {
+            (path[1:depth], found[1], found[2])
+            for path in paths
+            for depth, name in enumerate(path[:-1])
+            if (found := re.fullmatch(r"([A-Z]\w*)_(\d+)", name))
+        }
+
+    kept, trained = numbered(needed), traverse_util.flatten_dict(in_training)
+    shifted = {each[:2] for each in numbered(trained) ^ kept} & {each[:2] for each in kept}
+    if odd := [kind for _, kind in shifted] or [
+        ".".join(p[1:]) for p in needed if p not in trained
+    ]:
+        raise UserError(
+            f"The model makes other layers in training than after it ({listed(odd, 3)}), and Flax "
+            "would mix up their weights. Make every layer of the feature in training too, and give "
+            "a `name` to each that only training makes."
+        )
+    return list(needed)
 
 
 def _joined(variables: Variables, of_losses: Variables) -> Variables:

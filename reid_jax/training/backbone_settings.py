@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -16,6 +17,7 @@ from reid_jax.data.augment import Augmentation
 from reid_jax.data.samplers import SAMPLERS
 from reid_jax.errors import UserError, check_choice, check_range, listed
 from reid_jax.models.backbone import Architecture
+from reid_jax.models.trunks import TRUNKS
 from reid_jax.training.objective import terms
 from reid_jax.training.optimiser import Optimisation
 
@@ -60,8 +62,8 @@ class BackboneSettings(Optimisation, Architecture):
             raise UserError("backbone.losses is empty. Name at least one.")
         self.sampler_part()
         self._patterns()
-        if idle := self._idle():
-            raise UserError(f"backbone.{idle}. Change one of the two.")
+        if self.keep_best and not self.validations:
+            raise UserError("backbone.keep_best has no effect while validations is 0. Set both.")
 
     @property
     def used_losses(self) -> tuple[str, ...]:
@@ -87,7 +89,7 @@ class BackboneSettings(Optimisation, Architecture):
 
     def for_schedule(self) -> dict[str, Any]:
         epoch = {"steps_per_epoch": round(self.steps / self.epochs)} if self.epochs else {}
-        return super().for_schedule() | epoch
+        return super().for_schedule() | epoch | {"replicas": self.replicas}
 
     def check_patterns(self, params: Any) -> None:
         """Refuse a pattern that names no parameter, as it must be a slip."""
@@ -140,19 +142,35 @@ class BackboneSettings(Optimisation, Architecture):
                 "expression such as trunk.layer[12], and for a rate add its multiple: trunk=0.1."
             ) from None
 
-    def _idle(self) -> str:
-        """Return a setting that another makes idle, with the cause."""
-        trunk = self.parts()[0]
-        causes = {
-            "keep_best has no effect while validations is 0": self.keep_best > self.validations,
-            f"drop_path has no effect on {self.trunk}": self.drop_path
-            and not trunk.takes("drop_path"),
-            "margin has no effect unless triplet is hinge": self.margin != type(self).margin
-            and self.triplet != "hinge",
-            "frozen_until has no effect while nothing is frozen": self.frozen_until < 1
-            and not self.frozen,
+    def idle(self) -> Iterator[tuple[tuple[str, ...], str]]:
+        """Yield the settings that have no effect beside the others, with the cause."""
+        trunk, _, head = self.parts()
+        readers = {
+            term.part.name for term in terms(self.used_losses) if term.part.takes("settings")
         }
-        return next(filter(causes.get, causes), "")
+        if not trunk.takes("drop_path"):
+            yield ("drop_path",), f"{self.trunk} does not take it"
+        if self.trunk not in TRUNKS and not any(
+            each.takes("architecture") for each in self.parts()
+        ):
+            options = ("last_stride", "stem", "ibn", "non_local", "patch_stride", "jigsaw")
+            yield options, f"{self.trunk} does not take `architecture`"
+        if not head.takes("width"):
+            yield ("head_width",), f"{self.head} has no layer of that width"
+        if head.takes("classes"):
+            yield ("dropout",), f"{self.head} is its own classifier"
+        if readers <= {"triplet"}:
+            yield ("label_smoothing",), "there is no identity loss"
+        if readers <= {"identity"} and self.triplet != "none":
+            yield ("triplet", "margin"), "backbone.losses has no triplet loss"
+        if readers <= {"identity", "triplet"} and self.triplet != "hinge":
+            yield ("margin",), "backbone.triplet is not hinge"
+        if not self.frozen:
+            yield ("frozen_until",), "nothing is frozen"
+        if not self._parts()[1].takes("warmup") or "warmup_epochs" in self.schedule:
+            yield ("warmup",), f"the schedule is {self.schedule}"
+        if self.epochs:
+            yield ("steps",), "backbone.epochs takes its place"
 
 
 def _by_name(function: Any, params: Any) -> Any:

@@ -21,9 +21,11 @@ def identity(logits: Array, person: Array, settings: Any) -> Array:
     return optax.softmax_cross_entropy(logits, targets)
 
 
-def triplet(pooled: Array, person: Array, settings: Any) -> Array:
+def triplet(
+    pooled: Array, feature: Array, person: Array, settings: Any, after_head: bool = False
+) -> Array:
     margin = settings.margin if settings.triplet == "hinge" else None
-    return losses.batch_hard_triplet(pooled, person, margin)
+    return losses.batch_hard_triplet(feature if after_head else pooled, person, margin)
 
 
 class Centre(nn.Module):

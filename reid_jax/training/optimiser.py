@@ -27,7 +27,7 @@ class Optimisation:
     learning_rate: float = 1e-4  # At the schedule's peak.
     optimiser: Component = "adam"  # Any of optax's, such as `sgd(momentum=0.9)`.
     schedule: Component = "paper"  # Or `cosine`, `step(after=(40, 70))` or `constant`.
-    warmup: float = 0.0  # The share of the steps that the cosine schedule rises for.
+    warmup: float = 0.0  # The share of the steps that the `cosine` and `step` schedules rise for.
     weight_decay: float = 0.0  # Decoupled, as in AdamW.
     l2: float = 0.0  # Decay as a term of the loss, which PyTorch's Adam and SGD call weight_decay.
     decay_all: bool = False  # Decay biases and normalisation too, and not kernels alone.
@@ -60,7 +60,9 @@ class Optimisation:
         if direction := self.direction():  # Checkpoints hold the state of these four, in order.
             rest = [direction, decayed(self.weight_decay), optax.scale_by_learning_rate(self.rate)]
         else:
-            whole = self._parts()[0](learning_rate=self.rate, weight_decay=0.0)
+            # Some of optax's decay by default, on top of ours.
+            off = {} if components.imports_in(self.optimiser) else {"weight_decay": 0.0}
+            whole = self._parts()[0](learning_rate=self.rate, **off)
             rest = [
                 whole,
                 decayed(self.weight_decay and (lambda i: -self.weight_decay * self.rate(i))),

@@ -8,8 +8,8 @@ import optax
 from jax import Array
 
 
-def constant(step: Array, warmup_steps: int = 0) -> Any:
-    return jnp.minimum((step + 1) / warmup_steps, 1) if warmup_steps else 1.0
+def constant(step: Array, warmup_steps: int = 0, replicas: int = 1) -> Any:
+    return jnp.minimum((step + 1) * replicas / warmup_steps, 1) if warmup_steps else 1.0
 
 
 def cosine(
@@ -29,21 +29,28 @@ def cosine(
 
 def step_decay(
     step: Array,
+    steps: int,
     steps_per_epoch: int,
+    warmup: float,
     after: Sequence[float],
     factor: float = 0.1,
     warmup_epochs: int = 0,
     start: float = 0.1,
 ) -> Array:
-    """Rise by epochs from `start`, and fall by `factor` after each of those numbers of epochs."""
+    """Fall by `factor` after each of those numbers of epochs.
+
+    First rise from `start`: in stairs over `warmup_epochs`, or else in a line over `warmup`.
+    """
     epoch = step // steps_per_epoch
-    risen = jnp.minimum(epoch / warmup_epochs, 1) if warmup_epochs else 1
-    return (start + (1 - start) * risen) * factor ** (epoch >= jnp.array(after)).sum()
+    risen = epoch / warmup_epochs if warmup_epochs else step / (warmup * steps) if warmup else 1
+    return (start + (1 - start) * jnp.minimum(risen, 1)) * factor ** (
+        epoch >= jnp.array(after)
+    ).sum()
 
 
-def paper(step: Array) -> Array:
+def paper(step: Array, replicas: int = 1) -> Array:
     """Hold for 15,000 steps, then fall 1,000-fold in 10,000 (arXiv:1807.07295, equation 8)."""
-    return 0.001 ** jnp.clip((step - 15_000) / 10_000, 0, 1)
+    return 0.001 ** jnp.clip((step * replicas - 15_000) / 10_000, 0, 1)
 
 
 SCHEDULES: dict[str, Callable[..., Any]] = {

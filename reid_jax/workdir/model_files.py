@@ -47,4 +47,5 @@ class StoredModel:
     def fingerprint(self) -> str:
         flat = traverse_util.flatten_dict(self.variables, sep="/")
         weights = [np.ascontiguousarray(flat[key]).data for key in sorted(flat)]
-        return files.digest(self.architecture, *weights)
+        code = [self.witness["code"]] if self.witness else []
+        return files.digest(self.architecture, *weights, *code)

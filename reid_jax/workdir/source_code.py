@@ -18,13 +18,23 @@ from reid_jax.settings import components_in, dotted
 LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
+_read: dict[Any, list[str]] = {}
+
 
 def source_fingerprint(settings: Any) -> str:
     """Return nothing if the settings name built-in components alone."""
     texts = components_in(type(settings), dotted(settings))
     names = (name for text in texts for name in components.imports_in(text))
-    code = [_code(name) for name in names if name.module.partition(".")[0] != "reid_jax"]
+    code = [_as_imported(name) for name in names if name.module.partition(".")[0] != "reid_jax"]
     return files.digest(code) if code else ""
+
+
+def _as_imported(name: components.Name) -> list[str]:
+    """Read the code once, since the file may be edited while the old code still runs."""
+    component = components.imported(name)
+    if component not in _read:
+        _read[component] = _code(name)
+    return _read[component]
 
 
 def _code(name: components.Name) -> list[str]:
@@ -64,11 +74,12 @@ def _mentioned(node: ast.AST) -> set[str]:
 def _affected(statement: ast.stmt) -> Iterator[str]:
     """Yield the module's names that a statement may bind or alter."""
     is_definition = isinstance(statement, DEFINITIONS)
+    local = {node.arg for node in ast.walk(statement) if isinstance(node, ast.arg)}
     for node in ast.walk(statement):
         if isinstance(node, ast.Global):
             yield from node.names
         elif isinstance(node, ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Store):
-            yield from _mentioned(node.value)
+            yield from _mentioned(node.value) - local
         elif is_definition and node is not statement:
             continue  # Its other names are local.
         elif isinstance(node, DEFINITIONS):
