@@ -24,6 +24,10 @@ NO_SPREAD, COLLAPSED_STEPS = 1e-5, 50  # A task has collapsed after that many st
 SHOWN = ("loss", "accuracy", "people", "validation/mAP")  # Beside the progress bar.
 
 
+class Collapsed(UserError):
+    """A network gives the same output for every input, and can learn no more."""
+
+
 @dataclass(frozen=True)
 class Loop:
     """How a run proceeds. Apart from `precision`, none of it changes the result."""
@@ -156,7 +160,7 @@ class _Watch:
         for step, each in enumerate(logs.get("spread", ()), start + 1):
             self.flat_steps = self.flat_steps + 1 if each < NO_SPREAD else 0
             if self.flat_steps == COLLAPSED_STEPS:
-                raise UserError(
+                raise Collapsed(
                     f"The {name} has collapsed: since step {step - COLLAPSED_STEPS + 1:,} it has "
                     "given the same output for every input, as when large steps kill its units. "
                     f"{mend}, a longer warm-up, or less decay."
