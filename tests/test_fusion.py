@@ -1,18 +1,28 @@
 import dataclasses
+import json
+import os
 
 import jax
 import numpy as np
 import oracles
 import pytest
-from conftest import feature_arrays
+from conftest import cli, feature_arrays, python, results_of, rows_by_key
 
-from reid_jax import FeatureSet
+from reid_jax import FeatureSet, files
 from reid_jax.data.feeds import Feed
-from reid_jax.models.fusion import GruFusion
+from reid_jax.experiments.config import recipe_config
+from reid_jax.experiments.recipes import RECIPES
+from reid_jax.features import unit_length
+from reid_jax.matching.methods import METHODS
+from reid_jax.models.fusion import CORRECTION_GAIN, WHITENING_GAIN, GruFusion
 from reid_jax.retrieval.gru import Gru
+from reid_jax.training.fit import Collapsed, Loop, fit
 from reid_jax.training.fusion import FusionSettings, FusionTask, GruVariant
+from reid_jax.training.fusion_validation import TOO_FEW, FusionValidation, split_people
+from reid_jax.training.residual_fusion import KEPT, ResidualFusionTask, fitted_input
 from reid_jax.training.trainer import Trainer
 from reid_jax.workdir.model_files import StoredModel
+from reid_jax.workdir.stages import Stage
 
 rng = np.random.default_rng(0)
 MODEL = GruFusion(8)
@@ -109,3 +119,164 @@ def test_a_member_of_a_sweep_ends_as_it_would_alone():
 def test_the_papers_schedule_is_equation_8():
     decay = [float(FusionSettings().decay(step)) for step in (0, 15_000, 20_000, 25_000, 40_000)]
     assert decay == pytest.approx([1, 1, 0.001**0.5, 0.001, 0.001])
+
+
+def test_a_gru_that_collapses_stops(tmp_path):
+    crops = FeatureSet.from_arrays(feature_arrays())["train"]
+    # Features this far from the origin saturate every gate.
+    settings = dataclasses.replace(SETTINGS, standardise=False, steps=60)
+    task = FusionTask([GruVariant(settings, 0)], crops.with_features(crops.features + 1e5))
+    with pytest.raises(Collapsed, match="The fusion has collapsed"):
+        fit(task, Stage(files.absolute(tmp_path), "fusion", {}), Loop())
+
+
+RESIDUAL = FusionSettings(residual=True, width=8, batch_size=8, steps=400, learning_rate=1e-3)
+
+
+def with_nuisance(people=40):
+    """Return a feature file's arrays, in which three directions say nothing of the person."""
+    arrays, noise = feature_arrays(people=people, noise=0.5, seen=0.9), np.random.default_rng(1)
+    for split in ("train", "query", "gallery"):
+        features = arrays[f"{split}_features"]
+        features[:, :3] += 3 * noise.normal(size=(len(features), 3))
+    return arrays
+
+
+def residual_task(*variants):
+    crops = FeatureSet.from_arrays(with_nuisance())["train"]
+    return ResidualFusionTask(variants or [GruVariant(RESIDUAL, 0)], *split_people(crops, None))
+
+
+def test_the_residual_gru_equals_a_plain_loop_in_training_and_online(monkeypatch):
+    monkeypatch.setattr("reid_jax.training.residual_fusion.MAX_AXES", 12)
+    task = residual_task()
+    (stored,) = task.trained(task.initial_variables(None))
+    params = jax.tree.map(lambda x: 0.1 * rng.normal(size=x.shape), stored.variables["params"])
+    variables, fitted = {**stored.variables, "params": params}, stored.variables["input"]
+    views, expected = 5 * rng.normal(size=(3, 4, 16)), np.zeros((3, 4, 16))
+    for row, step in np.ndindex(3, 4):
+        units = np.array([view / np.linalg.norm(view) for view in views[row, : step + 1]])
+        standard = (units - fitted["centre"]) @ fitted["axes"] / fitted["scale"]
+        both = np.concatenate([standard.mean(0), equation_7(params["gru"], standard)[-1]])
+        correction = both @ params["readout"]["kernel"] + params["readout"]["bias"]
+        correction += WHITENING_GAIN * params["whitening"] * standard.mean(0) @ fitted["whiten"]
+        fused = units.mean(0) + CORRECTION_GAIN * fitted["scale"] * fitted["axes"] @ correction
+        expected[row, step] = fused / np.linalg.norm(fused)
+    np.testing.assert_allclose(task.model.apply(variables, unit_length(views)), expected, atol=1e-5)
+    online = Gru(dataclasses.replace(stored, variables=variables)).steps(views.swapaxes(0, 1))
+    np.testing.assert_allclose(np.stack(list(online), axis=1), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("width", [16, 600])  # The second has more columns than crops.
+def test_before_training_the_residual_gru_ranks_as_unit_mean(width):
+    features = FeatureSet.from_arrays(feature_arrays(people=6, width=width))
+    task = ResidualFusionTask([GruVariant(RESIDUAL, 0)], features["train"], None)
+    gru = Gru(task.trained(task.initial_variables(None))[0])
+    query, gallery = features["query"], features["gallery"]
+    fuse = gru.method().fusion(gallery).compare(query, slice(None))
+    for k in (1, 3):
+        mean = np.mean([view / np.linalg.norm(view) for view in query.features[:k]], axis=0)
+        plain = [np.linalg.norm(mean - crop / np.linalg.norm(crop)) for crop in gallery.features]
+        assert fuse(np.arange(k)[None], None)[0].argsort().tolist() == np.argsort(plain).tolist()
+
+
+def test_whitening_evens_out_how_a_person_varies_on_the_leading_axes(monkeypatch):
+    monkeypatch.setattr("reid_jax.training.residual_fusion.MAX_AXES", 8)
+    crops = FeatureSet.from_arrays(with_nuisance())["train"]
+
+    def unevenness(features):
+        people = [features[crops.people == person] for person in set(crops.people)]
+        variances = np.linalg.eigvalsh(np.cov(np.vstack([x - x.mean(0) for x in people]).T))
+        return variances[-1] / variances[-8]
+
+    fitted = fitted_input(crops)
+    whitened = crops.features @ fitted["axes"] @ fitted["whiten"]
+    assert whitened.shape[1] == 8 and unevenness(whitened) < 2 < 20 < unevenness(crops.features)
+    alike = fitted_input(crops.with_features(np.ones_like(crops.features)))
+    assert all(np.isfinite(array).all() for array in alike.values())
+
+
+def test_unseen_people_validate_if_they_are_enough_and_are_never_trained_on():
+    crops = FeatureSet.from_arrays(feature_arrays(people=40, seen=1))["train"]
+
+    def counts(seen, unseen):
+        number = crops.people.astype(int)
+        parts = split_people(crops[number < seen], crops[number >= 40 - unseen] or None)
+        trained, judges = (set(part.people.astype(int)) if part else set() for part in parts)
+        assert not trained & judges and max(trained) < seen
+        return len(trained), len(judges)
+
+    assert [counts(25, 12), counts(25, 9), counts(19, 0)] == [(25, 12), (15, 10), (19, 0)]
+    assert split_people(crops[crops.camera == "0"], None)[1] is None
+
+
+def test_validation_searches_one_camera_with_views_from_the_others():
+    crops = FeatureSet.from_arrays(feature_arrays(noise=0.01, seen=1))["train"]
+    assert FusionValidation(crops).mean_ap(METHODS["unit_mean"]) == pytest.approx(100)
+    # Now a person looks the same within a camera, and like nobody in any other.
+    looks = rng.normal(size=(20, 4, 16))[crops.people.astype(int), crops.camera.astype(int)]
+    assert FusionValidation(crops.with_features(looks)).mean_ap(METHODS["unit_mean"]) < 30
+
+
+@pytest.mark.parametrize(
+    ("scores", "kept"),
+    [([40, 45, 49], 0), ([55, 60, 58, 57, 56], 2), ([60, 50, 61, 50, 50, 50], 3), ([50.5] * 3, 0)],
+    ids=["only losses", "a peak", "a later peak", "a gain within luck"],
+)
+def test_the_best_clear_gain_is_kept_until_patience_ends(monkeypatch, scores, kept):
+    scripted = iter([50, *scores])
+    monkeypatch.setattr(FusionValidation, "mean_ap", lambda *_: next(scripted))
+    task = residual_task(GruVariant(dataclasses.replace(RESIDUAL, patience=3), 0))
+    variables = task.initial_variables(None)
+    for step in range(1, len(scores) + 1):
+        params = {**variables["params"], "whitening": np.float32([step])}
+        variables, _, stop = task.validate({**variables, "params": params}, step)
+        assert stop == (step == len(scores))
+    assert task.trained(variables)[0].variables["params"]["whitening"] == kept
+
+
+def test_a_residual_member_of_a_sweep_stops_as_it_would_alone(monkeypatch):
+    scripted = iter([50, 40, 60, 70, 60])  # The start; then both members; then the second alone.
+    monkeypatch.setattr(FusionValidation, "mean_ap", lambda *_: next(scripted))
+    settings = dataclasses.replace(RESIDUAL, patience=1)
+    task = residual_task(GruVariant(settings, 0), GruVariant(settings, 1))
+    variables = task.initial_variables(None)
+    for step in (1, 2, 3):
+        variables, _, stop = task.validate(variables, step)
+        assert stop == (step == 3)
+    assert [kept["step"] for kept in variables[KEPT]] == [0, 2]
+
+
+def run_flags(arrays, folder):
+    np.savez(folder / "features.npz", **arrays)
+    flags = ["run", "fsp:features", f"--config.data.features={folder}/features.npz"]
+    flags += ["--config.eval.methods=unit_mean,gru_mloss", "--config.fusion.width=8"]
+    return [*flags, "--config.fusion.batch_size=8", "--workdir", folder]
+
+
+def test_on_four_devices_the_residual_gru_beats_unit_mean_and_stops_early(tmp_path):
+    flags = run_flags(with_nuisance(), tmp_path)
+    env = os.environ | {"JAX_NUM_CPU_DEVICES": "4"}
+    python("from reid_jax.commands import main; main()", *flags, env=env)
+    results = results_of(tmp_path)
+    rows = rows_by_key(results["rows"])
+    assert rows["fsp", "gru_mloss", 2]["mAP"] > rows["fsp", "unit_mean", 2]["mAP"] + 10
+    assert results["meta"]["steps_trained"] < 1_000
+    (card,) = tmp_path.glob("stages/fusion-*/model.json")
+    assert json.loads(card.read_text())["architecture"]["residual"]
+
+
+def test_with_too_few_people_the_residual_gru_stays_unit_mean_and_says_so(tmp_path):
+    cli(*run_flags(with_nuisance(people=12), tmp_path))
+    results = results_of(tmp_path)
+    rows = rows_by_key(results["rows"])
+    assert TOO_FEW in results["meta"]["notes"]
+    for k in (1, 3):
+        assert rows["fsp", "gru_mloss", k]["cmc"] == rows["fsp", "unit_mean", k]["cmc"]
+
+
+def test_the_papers_recipes_and_every_study_keep_the_papers_gru():
+    def papers(experiment):
+        return {name for name in RECIPES if not recipe_config(experiment, name).fusion.residual}
+
+    assert papers("fsp") == {"paper", "alexnet"} and papers("studies") == set(RECIPES)

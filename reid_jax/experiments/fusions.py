@@ -9,8 +9,11 @@ from reid_jax.errors import UserError
 from reid_jax.experiments.pipeline import Pipeline
 from reid_jax.features import Crops, FeatureSet
 from reid_jax.matching.methods import GRUS, Method, check_usable, method_named, shortfalls
+from reid_jax.progress import note
 from reid_jax.retrieval.gru import Gru
 from reid_jax.training.fusion import FusionTask, GruVariant, sequences
+from reid_jax.training.fusion_validation import TOO_FEW, split_people
+from reid_jax.training.residual_fusion import ResidualFusionTask
 from reid_jax.workdir.keys import stage_inputs
 from reid_jax.workdir.model_files import StoredModel
 from reid_jax.workdir.stages import Stage
@@ -48,6 +51,10 @@ class Fusions:
     def grus(self, variants: Sequence[GruVariant]) -> list[Gru]:
         for variant in variants:  # Refuse unusable data before the backbone trains.
             sequences(_training_crops(self.pipeline.labels), variant)
+        if any(variant.settings.residual for variant in variants):
+            labels = self.pipeline.labels
+            if split_people(_training_crops(labels), labels.training(held_out=True))[1] is None:
+                self.pipeline.record.note(TOO_FEW)
         missing = [
             variant for variant in dict.fromkeys(variants) if not self._stage(variant).is_done()
         ]
@@ -65,19 +72,34 @@ class Fusions:
                     self.pipeline.record.stages[name] = stage.folder
 
     def _train(self, together: list[GruVariant]) -> None:
-        task = FusionTask(together, _training_crops(self.pipeline.features))
         stages = [self._stage(variant) for variant in together]
         sweep = Stage(self.pipeline.workdir, "sweep", {"members": [each.name for each in stages]})
-        trained = task.trained(self.pipeline.fit(task, sweep if len(together) > 1 else stages[0]))
-        card = {"width": task.settings.width, "unit_length": self.config.data.normalize}
-        for stage, variables in zip(stages, trained):
-            stage.finish(StoredModel("fusion", card, variables).save)
+        train = self._residual_grus if together[0].settings.residual else self._papers_grus
+        for stage, model in zip(stages, train(together, sweep if len(together) > 1 else stages[0])):
+            stage.finish(model.save)
         if len(together) > 1:
             sweep.finish()
+
+    def _papers_grus(self, variants: list[GruVariant], stage: Stage) -> list[StoredModel]:
+        task = FusionTask(variants, _training_crops(self.pipeline.features))
+        card = {"width": task.settings.width, "unit_length": self.config.data.normalize}
+        trained = task.trained(self.pipeline.fit(task, stage))
+        return [StoredModel("fusion", card, variables) for variables in trained]
+
+    def _residual_grus(self, variants: list[GruVariant], stage: Stage) -> list[StoredModel]:
+        features = self.pipeline.features
+        people = split_people(_training_crops(features), features.training(held_out=True))
+        task = ResidualFusionTask(variants, *people)
+        variables = self.pipeline.fit(task, stage)
+        for line in task.summary(variables):
+            note(line)
+        return task.trained(variables)
 
     def _stage(self, variant: GruVariant) -> Stage:
         inputs = {**stage_inputs(variant.settings), "seed": variant.seed}
         inputs |= self.config.train.float32_key()
+        if variant.settings.residual and (unseen := self.pipeline.features.training(held_out=True)):
+            inputs["held_out"] = unseen.fingerprint()
         return Stage(self.pipeline.workdir, "fusion", {**inputs, "data": self._fingerprint})
 
     @functools.cached_property
