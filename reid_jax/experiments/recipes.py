@@ -35,4 +35,6 @@ def recipe_values(experiment: str, recipe: str) -> Values:
     check_choice("recipe", recipe or "demo", recipes)
     own = recipes[recipe or "demo"]
     inherited = RECIPES[own.get("recipe", "base")]
-    return dotted(inherited) | dotted(own) | {"experiment": experiment, "recipe": recipe}
+    values = dotted(inherited) | dotted(own) | {"experiment": experiment, "recipe": recipe}
+    # The studies test the fusion paper's claims, which are about its own GRU.
+    return values | {"fusion.residual": False} if experiment == "studies" else values
