@@ -1,14 +1,26 @@
+import dataclasses
+
 import cv2
+import jax
 import numpy as np
 import pytest
 from conftest import QUICK, cli, refusal, results_of
 from PIL import Image
 
+from reid_jax import files
 from reid_jax.data import pedestrians
+from reid_jax.data.feeds import Source
 from reid_jax.data.layouts import load_dataset
-from reid_jax.papers.siamese_cascade import published
+from reid_jax.experiments.config import recipe_config
+from reid_jax.experiments.pipeline import Pipeline
+from reid_jax.models.siamese import SIZE
+from reid_jax.papers.siamese_cascade import box, published
+from reid_jax.papers.siamese_cascade.scorer import Siamese
 from reid_jax.papers.siamese_cascade.shortlist import Shortlist, elbow_curve, knee
 from reid_jax.papers.siamese_cascade.subjects import colour_histograms
+from reid_jax.training.fit import Collapsed
+from reid_jax.training.siamese import SiameseTask
+from reid_jax.workdir.model_files import StoredModel
 
 rng = np.random.default_rng(0)
 BOX = [*QUICK, "--config.siamese.steps=60", "--config.cascade.searched=2,100"]
@@ -86,6 +98,38 @@ def test_the_grid_validates_on_training_people(trained, monkeypatch):
     results = results_of(trained / "grid", "hierarchical")
     assert results["meta"]["steps_trained"] == 3 * 5 and results["rows"][-1]["l2"] == 0.01
     assert "Scoring 10 of the training people, not the test." in results["meta"]["notes"]
+
+
+def test_the_scales_change_neither_the_first_scores_nor_how_a_network_is_stored(people):
+    dataset, paper = load_dataset(people), recipe_config("hierarchical", "paper").siamese
+    pixels, scores = dataset.pixels(np.arange(2), SIZE), []
+    for settings in (paper, dataclasses.replace(paper, initial_scale=1.0, input_scale=1.0)):
+        source, is_probe = Source.of_images(dataset, SIZE), np.zeros(len(dataset), bool)
+        task = SiameseTask(settings, source, dataset.records, is_probe, 0)
+        variables = task.initial_variables(jax.random.key(0))
+        scores.append(jax.jit(task.model.apply)(variables, pixels[:1] / 255, pixels[1:] / 255)[0])
+        stored = Siamese(StoredModel("siamese", {"mirror": False}, task.trained(variables)))
+        scores.append(stored.similarity(*np.split(stored.encode(pixels), 2))[0, 0])
+    np.testing.assert_allclose(scores, scores[0], rtol=1e-3)
+
+
+def test_the_published_rate_collapses_without_the_recipes_scales_and_warm_up(people, tmp_path):
+    flags = [f"--config.data.root={people}", "--config.data.feed=resident", "--workdir", tmp_path]
+    plain = "initial_scale=1 input_scale=1 schedule=constant people_per_batch=4 steps=300"
+    flags += [f"--config.siamese.{each}" for each in plain.split()]
+    error = refusal("run", "hierarchical:paper", *flags)
+    assert "The siamese has collapsed" in error and "below 0.01" in error
+
+
+def test_the_grid_goes_on_past_a_rate_that_collapses(monkeypatch, people, tmp_path):
+    def collapse(fold):
+        raise Collapsed
+
+    config = recipe_config("hierarchical", "paper")
+    pipeline = Pipeline(config, files.absolute(tmp_path), False).with_data(root=str(people))
+    monkeypatch.setattr(box, "box_alone", collapse)
+    assert box.grid(pipeline) == []
+    assert sum("collapsed" in note for note in pipeline.record.notes) == len(box.GRID)
 
 
 def test_the_frames_split_and_more_training_data(people, tmp_path):

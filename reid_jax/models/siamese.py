@@ -12,6 +12,7 @@ from reid_jax.models.convolution import Conv, max_pool
 
 SIZE = (156, 60)
 STRIPS = 3
+BOX_LAYERS = 5
 
 
 class Box(nn.Module):
@@ -35,19 +36,21 @@ class Box(nn.Module):
 class SiameseNetwork(nn.Module):
     """Images are floats from 0 to 1. A similarity is the logit of "same" less that of "other"."""
 
+    input_scale: float = 1.0
+
     def setup(self) -> None:
         self.boxes = [Box() for _ in range(STRIPS)]
         self.joined = nn.Dense(2)
 
     def __call__(self, first: Array, second: Array) -> Array:
         """Score [pairs] as the paper draws it, with both images through the whole network."""
-        pairs = zip(self.boxes, _strips(first), _strips(second))
+        pairs = zip(self.boxes, self._strips(first), self._strips(second))
         return self._similarity([box.conv3(box.tied(a) - box.tied(b)) for box, a, b in pairs])
 
     def encode(self, images: Array) -> Array:
         """Return the half of the work that depends on one image: [images, strips, 6, 8, 25]."""
         return jnp.stack(
-            [b.conv3(b.tied(strip)) for b, strip in zip(self.boxes, _strips(images))], 1
+            [b.conv3(b.tied(strip)) for b, strip in zip(self.boxes, self._strips(images))], 1
         )
 
     def compare(self, first: Array, second: Array) -> Array:
@@ -61,6 +64,5 @@ class SiameseNetwork(nn.Module):
         logits = self.joined(jnp.concatenate(units, axis=-1))
         return logits[:, 1] - logits[:, 0]  # The softmax would saturate, and make ties.
 
-
-def _strips(images: Array) -> list[Array]:
-    return jnp.split((images - 0.45) / 0.25, STRIPS, axis=1)
+    def _strips(self, images: Array) -> list[Array]:
+        return jnp.split((images - 0.45) / 0.25 * self.input_scale, STRIPS, axis=1)

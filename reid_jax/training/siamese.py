@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from flax import traverse_util
 from jax import Array
 
 from reid_jax import losses
@@ -18,14 +19,14 @@ from reid_jax.data.feeds import Source
 from reid_jax.data.records import Records
 from reid_jax.errors import check_choice, check_range
 from reid_jax.labels import codes
-from reid_jax.models.siamese import SIZE, SiameseNetwork
+from reid_jax.models.siamese import BOX_LAYERS, SIZE, SiameseNetwork
 from reid_jax.training.optimiser import Optimisation
-from reid_jax.training.trainer import Metrics, Variables
+from reid_jax.training.trainer import Metrics, Variables, spread
 
 
 @dataclass(frozen=True)
 class SiameseSettings(Optimisation):
-    people_per_batch: int = 32
+    people_per_batch: int = 32  # Two images of each. Every pair of a first and a second is scored.
     # `pairs` is the paper's two-class loss. `rows` picks the true match out of the whole batch.
     loss: str = "rows"
     muon: bool = False  # Orthogonalise the kernels' updates, in place of Adam.
@@ -33,12 +34,17 @@ class SiameseSettings(Optimisation):
     directed: bool = False
     stop_below: float = 0.0  # Stop early under this loss.
     also_train_on: tuple[str, ...] = ()  # More roots, whose training people join in.
-    augment: Augmentation = field(default_factory=Augmentation)
+    augment: Augmentation = field(default_factory=Augmentation)  # Of each training image.
+    # Multiplies the boxes' initial weights. Adam's steps have one size, so larger ones bear more.
+    initial_scale: float = 1.0
+    # Multiplies the standardised pixels. The last layer starts at the size that undoes both scales.
+    input_scale: float = 1.0
 
     def __post_init__(self) -> None:
         self.check("siamese")
         check_choice("siamese.loss", self.loss, ("rows", "pairs"))
         check_range("siamese", self, people_per_batch=(3, math.inf))
+        check_range("siamese", self, initial_scale=(0.1, 10), input_scale=(1e-4, 1e3))
 
     def direction(self) -> optax.GradientTransformation | None:
         if not self.muon:
@@ -67,7 +73,7 @@ class SiameseTask:
     ) -> None:
         """`is_probe` marks the records that go first in a pair, where only one of the two does."""
         self.settings, self.source, self.seed = settings, source, seed
-        self.model = SiameseNetwork()
+        self.model = SiameseNetwork(settings.input_scale)
         labels = codes(records.person), codes(records.camera)
         self._sampler = samplers.CrossCameraPairs(
             *labels, is_probe, settings.people_per_batch, seed
@@ -75,7 +81,15 @@ class SiameseTask:
 
     def initial_variables(self, key: Array) -> Variables:
         images = jnp.zeros((1, *SIZE, 3))
-        return jax.jit(self.model.init)(key, images, images)
+        params = jax.jit(self.model.init)(key, images, images)["params"]
+        # With ReLUs and zero biases the scales multiply, so the first scores do not depend on them.
+        scale = self.settings.initial_scale
+        last = 1 / (scale**BOX_LAYERS * self.settings.input_scale)
+        scaled = {
+            name: optax.tree.scale(last if name == "joined" else scale, layers)
+            for name, layers in params.items()
+        }
+        return {"params": scaled}
 
     def sample(self, step: int) -> samplers.Batch:
         return self._sampler(step)
@@ -91,4 +105,12 @@ class SiameseTask:
             losses.balanced_pair_loss if self.settings.loss == "pairs" else losses.row_softmax_loss
         )
         accuracy = (similarity.argmax(1) == jnp.arange(len(similarity))).mean()
-        return loss(similarity).mean(), ({}, {"accuracy": accuracy})
+        return loss(similarity).mean(), ({}, {"accuracy": accuracy, "spread": spread(similarity)})
+
+    def trained(self, variables: Variables) -> Variables:
+        """Fold the input's scale into the first kernels, so that every stored network is alike."""
+        flat = traverse_util.flatten_dict(variables)
+        for path in flat:
+            if path[-2:] == ("conv1", "kernel"):
+                flat[path] = flat[path] * self.settings.input_scale
+        return traverse_util.unflatten_dict(flat)

@@ -20,6 +20,7 @@ from reid_jax.models.siamese import SIZE
 from reid_jax.papers.siamese_cascade.scorer import Siamese
 from reid_jax.papers.siamese_cascade.subjects import probe_cameras
 from reid_jax.retrieval.run import Run
+from reid_jax.training.fit import Collapsed
 from reid_jax.training.siamese import SiameseTask
 from reid_jax.workdir.keys import stage_inputs
 from reid_jax.workdir.model_files import StoredModel
@@ -56,7 +57,7 @@ def siamese_stage(pipeline: Pipeline) -> files.Path:
         )
         is_probe = np.isin(records.camera, cameras) & (np.arange(len(records)) < len(datasets[0]))
         task = SiameseTask(settings, source, records, is_probe, config.seed)
-        variables = pipeline.fit(task, stage, settings.stop_below)
+        variables = task.trained(pipeline.fit(task, stage, settings.stop_below))
         card = {"size": SIZE, "mirror": settings.augment.flip > 0}
         checksums = [checksum for dataset in datasets for checksum in dataset.checksums()]
 
@@ -117,8 +118,15 @@ def grid(pipeline: Pipeline) -> list[Row]:
         folds = [
             variant.with_data(validation=people, validation_seed=i) for i in range(GRID_SPLITS)
         ]
-        pooled = MetricSums.of_splits([box_alone(fold) for fold in folds])
         row = {"protocol": "grid", "method": "siamese", "k": 1, "learning_rate": rate, "l2": l2}
+        try:
+            pooled = MetricSums.of_splits([box_alone(fold) for fold in folds])
+        except Collapsed:  # That is this cell's result, and the others are still wanted.
+            pipeline.record.note(
+                f"The grid has no row for a learning rate of {rate:g} with an l2 of {l2:g}, as "
+                "the network collapsed."
+            )
+            continue
         rows.append(row | intervals.estimates(pooled, [1], {}))
     return rows
 
