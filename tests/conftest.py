@@ -19,6 +19,7 @@ QUICK = [
     "--config.backbone.steps=60",
     "--config.fusion.steps=20",
     "--config.fusion.width=32",
+    "--config.fusion.patience=1000",  # So that a test knows how many steps are trained.
 ]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)

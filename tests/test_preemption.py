@@ -8,6 +8,7 @@ from conftest import QUICK, ROOT, command, results_of
 FLAGS = [
     *QUICK,
     "--config.fusion.steps=200",
+    "--config.fusion.residual=false",  # The residual GRU may keep its start, which proves nothing.
     "--config.eval.methods=gru",
     "--config.train.save_seconds=0",
 ]

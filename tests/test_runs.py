@@ -101,7 +101,7 @@ def test_the_features_recipe_needs_no_tensorflow(feature_file, tmp_path):
 
 def test_a_gru_remembers_that_its_features_were_normalised(feature_file, tmp_path):
     flags = ["run", "fsp:features", f"--config.data.features={feature_file}", *FEATURES]
-    flags += ["--config.eval.methods=gru", "--workdir", tmp_path]
+    flags += ["--config.eval.methods=gru", "--config.fusion.residual=false", "--workdir", tmp_path]
     cli(*flags, "--config.data.normalize")
     trained = results_of(tmp_path)["rows"]
     cli(*flags, f"--config.model={tmp_path}")

@@ -1,5 +1,6 @@
 import csv
 import datetime
+import functools
 import io
 import json
 import shutil
@@ -13,6 +14,7 @@ from PIL import Image
 
 from reid_jax import Crops, FeatureSet, Gallery, Run, Search, UserError
 from reid_jax.data import images
+from reid_jax.retrieval.gru import Gru
 
 
 @pytest.fixture(scope="module")
@@ -283,6 +285,7 @@ def test_a_refinement_too_costly_to_throw_away_is_not_the_default():
 
 def test_a_gru_keeps_few_copies_of_the_gallery(run, monkeypatch):
     monkeypatch.setattr("reid_jax.matching.fusions.KEPT_BYTES", 0)
+    monkeypatch.setattr(Gru, "method", functools.partialmethod(Gru.method, repeat=True))
     model = Run.load(run)
     gallery, views = model.gallery(), model.features()["query"].features
     lists = {k: rows(Search(gallery, views[:k], "gru")) for k in (64, *range(1, 13), 64)}
