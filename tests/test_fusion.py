@@ -1,12 +1,11 @@
 import dataclasses
-import json
-import os
+import itertools
 
 import jax
 import numpy as np
 import oracles
 import pytest
-from conftest import cli, feature_arrays, python, results_of, rows_by_key
+from conftest import cli, feature_arrays, results_of, rows_by_key
 
 from reid_jax import FeatureSet, files
 from reid_jax.data.feeds import Feed
@@ -247,27 +246,31 @@ def test_a_residual_member_of_a_sweep_stops_as_it_would_alone(monkeypatch):
     assert [kept["step"] for kept in variables[KEPT]] == [0, 2]
 
 
-def run_flags(arrays, folder):
-    np.savez(folder / "features.npz", **arrays)
-    flags = ["run", "fsp:features", f"--config.data.features={folder}/features.npz"]
-    flags += ["--config.eval.methods=unit_mean,gru_mloss", "--config.fusion.width=8"]
-    return [*flags, "--config.fusion.batch_size=8", "--workdir", folder]
+def test_the_residual_gru_beats_unit_mean_stops_early_and_resumes_exactly(tmp_path, monkeypatch):
+    task = residual_task()
+    trainer = Trainer(task)
+    monkeypatch.setattr("reid_jax.training.fit.Trainer", lambda *_: trainer)  # Compile once.
+    unbroken, stage = (Stage(files.absolute(tmp_path), name, {}) for name in "ab")
+    variables, steps = fit(task, unbroken, Loop())
+    test = FusionValidation(FeatureSet.from_arrays(with_nuisance())["gallery"])
+    gru = Gru(task.trained(variables)[0])
+    assert test.mean_ap(gru.method()) > test.mean_ap(METHODS["unit_mean"]) + 10
+    assert steps == variables[KEPT][0]["step"] + RESIDUAL.patience * task.validate_every
 
-
-def test_on_four_devices_the_residual_gru_beats_unit_mean_and_stops_early(tmp_path):
-    flags = run_flags(with_nuisance(), tmp_path)
-    env = os.environ | {"JAX_NUM_CPU_DEVICES": "4"}
-    python("from reid_jax.commands import main; main()", *flags, env=env)
-    results = results_of(tmp_path)
-    rows = rows_by_key(results["rows"])
-    assert rows["fsp", "gru_mloss", 2]["mAP"] > rows["fsp", "unit_mean", 2]["mAP"] + 10
-    assert results["meta"]["steps_trained"] < 1_000
-    (card,) = tmp_path.glob("stages/fusion-*/model.json")
-    assert json.loads(card.read_text())["architecture"]["residual"]
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        asked = itertools.count(1)  # It is preempted after a validation.
+        patch.setattr("reid_jax.devices.on_any_host", lambda *_: (next(asked) == 3, False))
+        fit(task, stage, Loop())
+    resumed, rest = fit(task, stage, Loop())
+    assert 0 < rest < steps
+    jax.tree.map(np.testing.assert_array_equal, resumed, variables)
 
 
 def test_with_too_few_people_the_residual_gru_stays_unit_mean_and_says_so(tmp_path):
-    cli(*run_flags(with_nuisance(people=12), tmp_path))
+    np.savez(tmp_path / "features.npz", **with_nuisance(people=12))
+    flags = [f"--config.data.features={tmp_path}/features.npz", "--config.fusion.width=8"]
+    flags += ["--config.eval.methods=unit_mean,gru_mloss", "--workdir", tmp_path]
+    cli("run", "fsp:features", *flags)
     results = results_of(tmp_path)
     rows = rows_by_key(results["rows"])
     assert TOO_FEW in results["meta"]["notes"]
