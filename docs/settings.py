@@ -26,6 +26,7 @@ INTRODUCTION = """# Every setting
 [configs/recipes](../configs/recipes) changes some of these defaults, and `--show_config` prints a
 run's own values. As a flag, a setting is `--config.SECTION.NAME=VALUE`, with commas in a list.
 """
+GIVEN = ("parent", "name", "replicas")  # By Flax or by the run, and not by a config.
 SHARED = {Optimisation: "Any training", Augmentation: "Any `augment`"}
 COMPONENTS = {
     "trunk": TRUNKS,
@@ -64,8 +65,8 @@ def table(kind):
 
 def with_arguments(name, component):
     parameters = inspect.signature(component).parameters.values()
-    own = [each for each in parameters if each.default is not each.empty]
-    listed = ", ".join(f"{p.name}={p.default!r}" for p in own if p.name not in ("parent", "name"))
+    own = [p for p in parameters if p.default is not p.empty and p.name not in GIVEN]
+    listed = ", ".join(f"{each.name}={each.default!r}" for each in own)
     return f"`{name}({listed})`" if listed else f"`{name}`"
 
 

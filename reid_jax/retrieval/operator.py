@@ -30,7 +30,7 @@ class Operator:
     pages: int = 0  # Give up on a camera after this many pages of 25. 0 is never.
     visit_empty: bool = False  # Also scan the cameras that never saw the person.
     queries: int = 0  # Follow only this many, chosen by the seed. 0 is all.
-    false_match_rate: float = FALSE_MATCH_RATE
+    false_match_rate: float = FALSE_MATCH_RATE  # That "no match" is calibrated to.
 
     def __post_init__(self) -> None:
         counts = dict.fromkeys(("pages", "queries"), (0, math.inf))

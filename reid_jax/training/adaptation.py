@@ -53,9 +53,9 @@ class AdaptSettings(Optimisation):
     # Groups merge over this chance of being one person. It is high, as training makes a wrong merge
     # look right in every later round.
     likely: float = 0.8
-    people_per_batch: int = 8
-    images_per_person: int = 4
-    temperature: float = 0.06
+    people_per_batch: int = 8  # Of the people that grouping found.
+    images_per_person: int = 4  # From as many cameras as can be.
+    temperature: float = 0.06  # Of the softmax over the proxies.
     momentum: float = 0.4  # The share of a proxy that stays when it is updated.
     flip_average: bool = True  # The adapted model averages a crop's feature with its mirror's.
     camera_proxies: bool = True  # Or one proxy for each person.

@@ -26,9 +26,7 @@ from reid_jax.training.optimiser import Optimisation
 class BackboneSettings(Optimisation, Architecture):
     weights: str = ""  # A re-ID model, or ImageNet weights. Empty trains from scratch.
     also_train_on: tuple[str, ...] = ()  # More roots, whose training people join in.
-    epochs: float = (
-        0.0  # The length in passes over the data. Over 0, it takes the place of `steps`.
-    )
+    epochs: float = 0.0  # The length in passes over the data, in place of `steps`.
     people_per_batch: int = 16  # Someone with too few images fills their share by repeating them.
     images_per_person: int = 4  # Of each of those.
     # Empty is `people`, or `images` with no triplet loss. Or `identity_epochs`, `across_cameras`.
