@@ -43,7 +43,7 @@ EPOCHS, MAX_STEPS = 25, 5_000
 
 @dataclass(frozen=True)
 class AdaptSettings(Optimisation):
-    steps: int = 0  # 0 is EPOCHS passes over the crops, up to MAX_STEPS.
+    steps: int = 0  # 0 is 25 passes over the crops, up to 5,000 steps.
     learning_rate: float = 0.0  # 0 goes by the trunk.
     schedule: Component = "cosine"
     warmup: float = 0.05

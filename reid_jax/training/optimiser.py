@@ -26,7 +26,7 @@ class Optimisation:
     steps: int = 25_000  # The length of training.
     learning_rate: float = 1e-4  # At the schedule's peak.
     optimiser: Component = "adam"  # Any of optax's, such as `sgd(momentum=0.9)`.
-    schedule: Component = "paper"  # Or `cosine`, `step(after=(40, 70))` or `constant`.
+    schedule: Component = "paper"  # `paper`, `cosine`, `step(after=(40, 70))` or `constant`.
     warmup: float = 0.0  # The share of the steps that the `cosine` and `step` schedules rise for.
     weight_decay: float = 0.0  # Decoupled, as in AdamW.
     l2: float = 0.0  # Decay as a term of the loss, which PyTorch's Adam and SGD call weight_decay.
