@@ -1,4 +1,5 @@
 import dataclasses
+from types import SimpleNamespace
 
 import cv2
 import jax
@@ -18,8 +19,8 @@ from reid_jax.papers.siamese_cascade import box, published
 from reid_jax.papers.siamese_cascade.scorer import Siamese
 from reid_jax.papers.siamese_cascade.shortlist import Shortlist, elbow_curve, knee
 from reid_jax.papers.siamese_cascade.subjects import colour_histograms
-from reid_jax.training.fit import Collapsed
-from reid_jax.training.siamese import SiameseTask
+from reid_jax.training.fit import NO_SPREAD, Collapsed
+from reid_jax.training.siamese import SiameseSettings, SiameseTask
 from reid_jax.workdir.model_files import StoredModel
 
 rng = np.random.default_rng(0)
@@ -119,6 +120,16 @@ def test_the_published_rate_collapses_without_the_recipes_scales_and_warm_up(peo
     flags += [f"--config.siamese.{each}" for each in plain.split()]
     error = refusal("run", "hierarchical:paper", *flags)
     assert "The siamese has collapsed" in error and "below 0.01" in error
+
+
+def test_a_network_that_is_all_but_constant_counts_as_collapsed(people):
+    dataset, settings = load_dataset(people), SiameseSettings(people_per_batch=3)
+    source, is_probe = Source.of_images(dataset, SIZE), np.zeros(len(dataset), bool)
+    task = SiameseTask(settings, source, dataset.records, is_probe, 0)
+    scores = -0.69 + 3e-4 * rng.normal(size=(3, 3))  # As Adam at 0.01 leaves them on CUHK01.
+    task.model = SimpleNamespace(apply=lambda _, x, *y, method: scores if y else x)
+    batch = {"items": source.read(np.arange(6))}
+    assert task.loss({}, batch, jax.random.key(0), 0)[1][1]["spread"] < NO_SPREAD
 
 
 def test_the_grid_goes_on_past_a_rate_that_collapses(monkeypatch, people, tmp_path):

@@ -105,7 +105,9 @@ class SiameseTask:
             losses.balanced_pair_loss if self.settings.loss == "pairs" else losses.row_softmax_loss
         )
         accuracy = (similarity.argmax(1) == jnp.arange(len(similarity))).mean()
-        return loss(similarity).mean(), ({}, {"accuracy": accuracy, "spread": spread(similarity)})
+        # Squared, as a dead network's last few units can leave a spread of 0.0003 for good.
+        metrics = {"accuracy": accuracy, "spread": spread(similarity) ** 2}
+        return loss(similarity).mean(), ({}, metrics)
 
     def trained(self, variables: Variables) -> Variables:
         """Fold the input's scale into the first kernels, so that every stored network is alike."""
