@@ -53,7 +53,7 @@ def epoch(count):
             file.write(rng.bytes(math.prod(shape[1:])))
         file.flush()
         pixels = PixelFiles((PixelFile(file.name, shape),), np.zeros(count, int), np.arange(count))
-        sample = samplers.RandomImages(np.zeros(count, np.int32), BATCH, 0)
+        sample = samplers.RandomImages(np.zeros(count, np.int32), BATCH, 1, 0)
         feed = Feed("tf_data", Source(shape, np.uint8, pixels.read, pixels), sample, CHUNK)
         return [megabytes() for _ in feed.chunks(range(0, count // BATCH, CHUNK))]
 

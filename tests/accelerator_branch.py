@@ -21,7 +21,8 @@ from reid_jax.models.backbone import Backbone
 from reid_jax.retrieval.embedder import Embedder
 from reid_jax.training.adaptation import AdaptSettings, AdaptTask
 from reid_jax.training.backbone import BackboneTask
-from reid_jax.training.fusion import FusionTask, GruVariant
+from reid_jax.training.fusion import FusionSettings, FusionTask, GruVariant
+from reid_jax.training.residual_fusion import ResidualFusionTask
 from reid_jax.training.siamese import SiameseTask
 from reid_jax.training.trainer import Trainer
 from reid_jax.training.unlabelled import Unlabelled
@@ -105,9 +106,9 @@ def main(root):
     found["adaptation"] = one_step(task, devices.replicate(state))[1]
 
     crops = data.records.crops(np.random.default_rng(0).normal(size=(len(data), 8)).astype("f4"))
-    for recipe in ("paper", "small"):
-        fusion = dataclasses.replace(recipe_config("fsp", recipe).fusion, batch_size=8, width=8)
-        found[f"gru {recipe}"] = one_step(FusionTask([GruVariant(fusion, 0)], crops))[1]
+    variants = [GruVariant(FusionSettings(batch_size=8, width=8), seed) for seed in (0, 1)]
+    found["gru"] = one_step(FusionTask(variants, crops))[1]
+    found["residual gru"] = one_step(ResidualFusionTask(variants, crops, None))[1]
     box = dataclasses.replace(recipe_config("hierarchical", "demo").siamese, people_per_batch=4)
     source, is_probe = Source.of_images(data, siamese.SIZE), np.zeros(len(data), bool)
     found["siamese"] = one_step(SiameseTask(box, source, data.records, is_probe, 0))[1]

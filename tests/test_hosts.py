@@ -133,7 +133,7 @@ from reid_jax.workdir.stages import Stage, claimed
 class Line:
     name, seed, settings = "line", 0, Optimisation(steps=70, learning_rate=0.01)
     source = Source.of_array(np.random.default_rng(0).normal(size=(30, 4)).astype("f4"))
-    sample = RandomImages(np.arange(30, dtype="i4"), 8, 0)
+    sample = RandomImages(np.arange(30, dtype="i4"), 8, 1, 0)
 
     def initial_variables(self, key):
         return {"params": {"kernel": jnp.ones(4)}}

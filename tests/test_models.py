@@ -119,7 +119,8 @@ def test_bfloat16_compute_keeps_float32_parameters_and_features(trunk, size):
     model = Backbone(Architecture(trunk, size=size), classes=3, dtype=jnp.bfloat16)
 
     def start(x):
-        return model.init_with_output(jax.random.key(0), x, train=True)
+        outputs, variables = model.init_with_output(jax.random.key(0), x, train=True)
+        return outputs._replace(maps=None), variables
 
     images = jax.ShapeDtypeStruct((2, *size, 3), np.float32)
     assert {leaf.dtype.name for leaf in jax.tree.leaves(jax.eval_shape(start, images))} == {

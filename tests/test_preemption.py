@@ -66,7 +66,7 @@ def test_a_run_killed_in_every_stage_ends_bit_identical(unbroken, tmp_path, how)
 
 def test_sigterm_saves_even_when_no_save_is_due(unbroken, tmp_path):
     flags = [*FLAGS, "--config.train.save_seconds=1e6", "--config.train.log_every=7"]
-    kill_at(start(tmp_path, flags), tmp_path, "tensorboard/backbone-*/*", signal.SIGTERM)
+    kill_at(start(tmp_path, flags), tmp_path, "tensorboard/*/backbone-*/*", signal.SIGTERM)
     assert "Resuming backbone from step 7" in finish(start(tmp_path))
     assert weights(tmp_path) == unbroken
 

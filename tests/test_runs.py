@@ -96,7 +96,7 @@ def test_the_features_recipe_needs_no_tensorflow(feature_file, tmp_path):
     ]
     assert python(code, "run", "fsp:features", *FEATURES, *flags, cwd=tmp_path).endswith("False\n")
     assert results_of(tmp_path / "runs/features")["rows"][-1]["mAP"] > 50
-    assert list(tmp_path.glob("runs/features/tensorboard/*/plugins/profile/*/*"))
+    assert list(tmp_path.glob("runs/features/tensorboard/*/*/plugins/profile/*/*"))
 
 
 def test_a_gru_remembers_that_its_features_were_normalised(feature_file, tmp_path):
@@ -158,14 +158,14 @@ def test_names_stay_text_in_the_report(tmp_path):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["fsp", "--config.data.root=x"], "needs a recipe.*small, paper"),
+        (["fsp", "--config.data.root=x"], "needs a recipe.*paper, small"),
         (["fsp:small"], "needs --config.data.root"),
         (["cmc:features", "--config.data.features=x", "--config.data.validation=9"], "to images"),
         (["fsp:huge"], "Unknown recipe"),
         (["fsp:features"], "go together"),
         (["nothing.py"], "no config file"),
         (["fsp", "--config.backbone.step=3"], "Did you mean backbone.steps"),
-        (["fsp", "--config.backbone.steps=many"], "must be of type int"),
+        (["fsp", "--config.backbone.steps=many"], "must be a whole number"),
         (["fsp", "--config.backbone.steps=0"], "at least 1"),
         (["fsp", "--config.eval.rerank", "maybe"], "true or false"),
         (["fsp", "--config.operator.pages=2"], "no setting operator.pages"),
@@ -243,6 +243,7 @@ def test_a_nan_loss_names_its_step_and_keeps_the_last_checkpoint(
 
     monkeypatch.setattr(Optimisation, "decay", lambda self, step: (13.5 - step) ** 0.5)
     flags = [f"--config.data.features={feature_file}", "--config.train.save_seconds=0"]
+    flags += ["--config.fusion.residual=false"]
     message = refusal("run", "fsp:features", *FEATURES, *flags, "--workdir", tmp_path)
     assert "NaN at step 15" in message and "step 10 is kept" in message
     assert list(tmp_path.glob("stages/fusion-*/checkpoints/10")) and not list(

@@ -66,7 +66,7 @@ def test_a_sequence_is_every_other_camera_in_order(seed, step):
 def test_a_batch_depends_on_its_step_and_not_on_those_before(seed, step):
     person, camera = labels(seed)
     for make in (
-        lambda: samplers.RandomImages(person, 8, seed),
+        lambda: samplers.RandomImages(person, 8, 1, seed),
         lambda: samplers.PKSampler(person, 4, 2, seed),
         lambda: samplers.CameraSequences(person, camera, 4, seed),
     ):
@@ -78,7 +78,7 @@ def test_a_batch_depends_on_its_step_and_not_on_those_before(seed, step):
 @pytest.mark.parametrize(
     "make",
     [
-        lambda person, camera, seed: samplers.RandomImages(person, len(person), seed),
+        lambda person, camera, seed: samplers.RandomImages(person, len(person), 1, seed),
         lambda person, camera, seed: samplers.PKSampler(person, 4, 2, seed),
         lambda person, camera, seed: samplers.CrossCameraPairs(person, camera, camera < 1, 4, seed),
     ],

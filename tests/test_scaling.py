@@ -185,7 +185,7 @@ def test_prepared_data_streams_the_same_batches_without_python(
     def feed(kind, root):
         parts = [Source.of_images(load_dataset(root).split(name)[::-2], SIZE) for name in splits]
         source = Source.joined(parts)
-        return Feed(kind, source, RandomImages(np.arange(source.shape[0]), 8, 0), 3)
+        return Feed(kind, source, RandomImages(np.arange(source.shape[0]), 8, 1, 0), 3)
 
     resident = feed("resident", people)
     monkeypatch.setattr(import_tensorflow(), "numpy_function", refuse)
@@ -211,7 +211,7 @@ def test_a_streams_bad_image_gives_its_own_message():
         raise UserError("a.jpg is damaged.")
 
     feed = Feed(
-        "tf_data", Source((8, 2, 2, 3), np.uint8, read), RandomImages(np.arange(8), 4, 0), 1
+        "tf_data", Source((8, 2, 2, 3), np.uint8, read), RandomImages(np.arange(8), 4, 1, 0), 1
     )
     with pytest.raises(UserError, match=r"^a\.jpg is damaged\.$"):
         next(feed.chunks([0]))
@@ -220,5 +220,5 @@ def test_a_streams_bad_image_gives_its_own_message():
 @pytest.mark.parametrize(("count", "resident"), [(8, True), (2**20, False)])
 def test_a_cpu_holds_only_images_that_easily_fit(count, resident):
     source = Source((count, 64, 32, 3), np.uint8, np.zeros((8, 64, 32, 3), np.uint8).__getitem__)
-    feed = Feed("auto", source, RandomImages(np.arange(count), 4, 0), 1)
+    feed = Feed("auto", source, RandomImages(np.arange(count), 4, 1, 0), 1)
     assert (feed.table is not None) == resident

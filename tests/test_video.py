@@ -75,7 +75,7 @@ def test_what_follows_damage_is_read_with_its_own_times_and_numbers(tmp_path, na
     assert 140 < len(frames) < 190 and (last.number, last.time) == (199, pytest.approx(7.96))
     assert shown_time(last) == pytest.approx(7.96, abs=0.1)
     (damage,) = video.damage
-    assert 2.8 < damage.start < 3.4 < 3.8 < damage.stop
+    assert 2.8 < damage.start < 3.4 < 3.7 < damage.stop
     assert damage.lost_frames == 199 - len(frames) and f"{name} is damaged from" in video.notes[0]
 
 

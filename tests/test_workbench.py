@@ -89,7 +89,7 @@ def test_the_page_of_a_loss_a_head_and_an_augmentation(tmp_path, capsys):
     with subprocess.Popen(serve, stdout=subprocess.PIPE, text=True) as server:
         try:
             address = re.search(r"http://[\w.:]+", server.stdout.readline())[0]
-            assert "gate" in json.load(urlopen(f"{address}/api/overview"))["cameras"]
+            assert len(json.load(urlopen(f"{address}/api/overview"))["cameras"]) == 5
         finally:
             server.terminate()
 
@@ -249,17 +249,18 @@ def test_a_key_follows_the_code_that_runs_and_a_fingerprint_the_code_that_traine
             "def get_config(): return {'backbone': {'head': head, 'pooling': stripes}}"
         )
 
-    def mAP():
+    def width():
         flags = [f"--config.data.root={people}", "--config.backbone.steps=2", "--workdir=run"]
+        flags += ["--config.backbone.size=32,16"]
         cli("run", "own.py:demo", *flags)
-        return results_of(tmp_path / "run", "own")["rows"][0]["mAP"]
+        return Run.load("run").features()["query"].features.shape[1]
 
     written("x")
-    settings, first = plan("own.py")[0].config.backbone, mAP()
+    settings, first = plan("own.py")[0].config.backbone, width()
     before = source_fingerprint(settings)
-    written("x[:, :1] * 0 + 1")
+    written("x[:, :1]")
     assert source_fingerprint(settings) == before
-    assert mAP() < first / 2
+    assert (first, width()) == (96, 1)
     assert "own workdir" in refusal(
         "run", "own.py", "--config.backbone.weights=run", "--workdir=run"
     )
@@ -325,13 +326,13 @@ def test_a_locked_config_takes_functions_and_a_sweep(tmp_path):
         "    config.sweep = [{}, {'backbone.margin': 1}]\n"
         "    return config\n"
     )
-    runs = plan("locked.py", "", ["--config.backbone.losses=identity,centre(weight=1, rate=0.1)"])
+    runs = plan("locked.py", "", ["--config.backbone.losses=triplet,centre(weight=1, rate=0.1)"])
     assert [(r.config.backbone.margin, r.config.seed) for r in runs] == [
         (0.3, 1), (0.3, 2), (1.0, 1), (1.0, 2)
     ]  # fmt: skip
     backbone = runs[0].config.backbone
     assert (backbone.pooling, backbone.steps, backbone.epochs) == ("locked:top", 5, 0)
-    assert backbone.losses == ("identity", "centre(weight=1, rate=0.1)")
+    assert backbone.losses == ("triplet", "centre(weight=1, rate=0.1)")
 
 
 def test_a_model_works_under_every_transformation(run, people):

@@ -59,7 +59,10 @@ class Fusions:
             variant for variant in dict.fromkeys(variants) if not self._stage(variant).is_done()
         ]
         # Side by side, small GRUs fill an accelerator. On a CPU that only adds memory traffic.
-        for together in [[variant] for variant in missing] if devices.on_cpu() else [missing]:
+        # Clipping, and optimisers that are not element-wise, would let them sway each other.
+        fusion = self.config.fusion
+        alone = devices.on_cpu() or fusion.clip_norm or fusion.optimiser != "adam"
+        for together in [[variant] for variant in missing] if alone else [missing]:
             if together:
                 self._train(together)
         return [Gru(StoredModel.load(self._stage(variant).folder)) for variant in variants]

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from reid_jax.matching.refinement import Refined
 
 # Sizes past which a search goes through the index; docs/performance.md has the measurements.
-# A GRU needs it sooner, as it transforms and stores the gallery again for each number of views.
+# A GRU needs it sooner, as it stores a transformed gallery: the paper's, for each number of views.
 EXACT_LEARNED_CROPS = 100_000
 EXACT_NUMBERS = 500_000_000  # Crops times width.
 CANDIDATES, LEARNED_CANDIDATES = 8_000, 800  # From each camera's nearest cells.
