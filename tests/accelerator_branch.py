@@ -8,7 +8,6 @@ import json
 import re
 import sys
 
-import flax.linen as nn
 import jax
 import numpy as np
 
@@ -16,7 +15,7 @@ from reid_jax import devices
 from reid_jax.data.feeds import Feed, Source
 from reid_jax.data.layouts import load_dataset
 from reid_jax.experiments.config import recipe_config
-from reid_jax.models import resnet, siamese, vit
+from reid_jax.models import osnet, resnet, siamese, vit
 from reid_jax.models.backbone import Backbone
 from reid_jax.retrieval.embedder import Embedder
 from reid_jax.training.adaptation import AdaptSettings, AdaptTask
@@ -33,25 +32,36 @@ SIZE = (32, 16)
 resnet.ResNet101.keywords.update(depths=(1, 1), width=8)
 vit.Base.keywords.update(depth=2, width=24)
 vit.DinoSmall.keywords.update(depth=2, width=24)
+osnet.CHANNELS = osnet.CHANNELS[:2]
 BACKBONES = {
     "bot": ("bot", {"trunk": "tiny"}),
     "strong": ("strong", {"trunk": "resnet101", "ibn": True}),
-    "vit": ("vit", {"size": (64, 32), "stem": "convolutional", "jigsaw": True}),
+    "vit": (
+        "vit",
+        {"size": (32, 32), "images_per_person": 1, "stem": "convolutional", "jigsaw": True},
+    ),
     "dinov2": ("vit", {"trunk": "dinov2_small", "size": (28, 14)}),
-    "osnet": ("small", {"trunk": "osnet_ain_x0_25", "head": "fc512"}),
-    "alexnet": ("alexnet", {"size": (67, 67)}),
+    "osnet": ("small", {"trunk": "osnet_ain_x0_25", "head": "fc512", "people_per_batch": 4}),
+    "alexnet": ("alexnet", {"size": (67, 67), "people_per_batch": 4}),
 }
 
 
-class Zeros(Backbone):
-    @nn.nowrap
-    def filled(self, variables, key):
-        """Spare the compiling of weights that are never used."""
-        return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), variables)
+def drawn_by_numpy(model, variables, key):
+    """Stand in for `Backbone.filled`, which would be one more program to compile."""
+    rng = np.random.default_rng(0)
+
+    def drawn(path, leaf):
+        if not isinstance(leaf, jax.ShapeDtypeStruct):
+            return leaf
+        return (rng.normal(0, 0.05, leaf.shape) + (path[-1].key in ("var", "scale", "p"))).astype(
+            "f4"
+        )
+
+    return jax.tree.map_with_path(drawn, variables)
 
 
 def backbone(data, recipe, changes):
-    small = {"size": SIZE, "stored_size": SIZE, "people_per_batch": 4, "images_per_person": 2}
+    small = {"size": SIZE, "stored_size": SIZE, "people_per_batch": 2, "images_per_person": 2}
     settings = recipe_config("cmc", recipe).on_these_devices().backbone
     settings = dataclasses.replace(settings, weights="", **small | changes)
     source = Source.of_images(data, SIZE)
@@ -82,7 +92,7 @@ def one_step(task, state=None):
 
 
 def main(root):
-    devices.on_cpu = lambda: False
+    devices.on_cpu, Backbone.filled = lambda: False, drawn_by_numpy
     devices.cache_compiled_code()
     data, found = load_dataset(root).split("train"), {"devices": jax.device_count()}
     for name, arguments in BACKBONES.items():
@@ -114,7 +124,6 @@ def main(root):
     found["siamese"] = one_step(SiameseTask(box, source, data.records, is_probe, 0))[1]
 
     task = backbone(data, "bot", {})
-    task.model = Zeros(task.model.architecture, task.model.classes, dtype=task.model.dtype)
     found["collectives"] = len(re.findall(COLLECTIVE, compiled(task)[0].as_text()))
     print(json.dumps(found))
 

@@ -156,8 +156,8 @@ def curve(events):
     """Return the steps in a TensorBoard file: records of a length, a sum, an event and a sum."""
     while events:
         length = int.from_bytes(events[:8], "little")
-        if (event := Event.FromString(events[12 : 12 + length])).summary.value:
-            yield event.step
+        event = Event.FromString(events[12 : 12 + length])
+        yield from (event.step for value in event.summary.value if value.tag == "loss")
         events = events[16 + length :]
 
 
