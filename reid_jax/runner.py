@@ -58,10 +58,8 @@ def run(runs: Sequence[Planned], name: str, workdir: str = "", eval_only: bool =
     first = runs[0].config
     usual = name if first.recipe == "base" else first.recipe or ("model" if first.model else "demo")
     folder = files.absolute(workdir or f"runs/{usual}")
-    if any(
-        each.config.backbone.weights and files.absolute(each.config.backbone.weights) == folder
-        for each in runs
-    ):
+    starts = filter(None, (each.config.backbone.weights for each in runs))
+    if folder in map(files.absolute, starts):
         raise UserError(
             f"backbone.weights is this run's own workdir, {folder}, so each run would start from "
             "the last one's result. Choose another --workdir, or name one file in its manifests/."

@@ -118,11 +118,8 @@ def _refuse_idle(config: Config, usual: Values, chosen: Values, others: list[Con
         key = f"backbone.{name}"
         if chosen.get(key, usual[key]) != usual[key] and all(name in each for each in causes):
             raise UserError(f"{key} would have no effect, as {cause}. Leave it out.")
-    if (
-        backbone.used_losses != backbone.losses
-        and "backbone.losses" in chosen
-        and "backbone.triplet" not in chosen
-    ):
+    is_dropped = backbone.used_losses != backbone.losses
+    if is_dropped and "backbone.losses" in chosen and "backbone.triplet" not in chosen:
         raise UserError(
             "The recipe turns the triplet loss off. Set backbone.triplet to soft or hinge."
         )

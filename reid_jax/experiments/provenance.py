@@ -36,15 +36,13 @@ def fingerprints(pipeline: Pipeline) -> dict[str, Any]:
     config, folder = pipeline.config, pipeline.record.stages.get("backbone")
     inputs = inputs_of(folder) if folder and not config.model else {}
     start = [inputs.get("settings", {}).get("weights"), inputs.get("other_data")]
-    features = config.data.features and files.digest(
-        files.read(files.absolute(config.data.features))
-    )
+    file = config.data.features
     methods = {
         name: source_fingerprint(EvalSettings(methods=(name,))) for name in config.eval.methods
     }
     without_methods = dataclasses.replace(config, eval=EvalSettings())
     return {
-        "data": features or pipeline.fingerprint,
+        "data": files.digest(files.absolute(file).read_bytes()) if file else pipeline.fingerprint,
         "weights": files.digest(start) if any(start) else "",
         "code": source_fingerprint(without_methods),
         "methods": {name: code for name, code in methods.items() if code},

@@ -181,9 +181,8 @@ def _embedding_paths(architecture: Architecture, in_training: Variables) -> list
 
     kept, trained = numbered(needed), traverse_util.flatten_dict(in_training)
     shifted = {each[:2] for each in numbered(trained) ^ kept} & {each[:2] for each in kept}
-    if odd := [kind for _, kind in shifted] or [
-        ".".join(p[1:]) for p in needed if p not in trained
-    ]:
+    untrained = [".".join(path[1:]) for path in needed if path not in trained]
+    if odd := [kind for _, kind in shifted] + untrained:
         raise UserError(
             f"The model makes other layers in training than after it ({listed(odd, 3)}), and Flax "
             "would mix up their weights. Make every layer of the feature in training too, and give "
