@@ -17,6 +17,7 @@ from reid_jax.models import families
 from reid_jax.models.backbone import Architecture, Backbone
 from reid_jax.models.stated import stated_beside
 from reid_jax.models.torch_file import StateDict, read_safetensors, read_state_dict
+from reid_jax.models.transformers_names import with_timm_names
 from reid_jax.progress import note_once
 
 Variables = dict[str, Any]
@@ -29,7 +30,7 @@ CLASSIFIER = re.compile(r"(fc|head)\.(weight|bias)|classifier\..*")  # Of any de
 REVISIONS = {
     "timm/resnet18.tv_in1k": "bbd144b3e5565108aad885f145491d11bc6ce807",
     "timm/resnet50.tv_in1k": "78f3ecfdb38e06d9b8397f662e7ab8fee96026fa",
-    "timm/vit_base_patch16_224.augreg_in21k_ft_in1k": "2ec9fb3d7bb664aac471ac44582c94d18de33780",
+    "google/vit-base-patch16-224": "3f49326eb077187dfe1c2a2bb15fbd74e6ab91e3",
 }
 
 
@@ -90,7 +91,7 @@ def _download(name: str) -> str:
 
 def import_trunk(variables: Variables, source: str, architecture: Architecture) -> Variables:
     """Return a backbone's variables, with the trunk's taken from ImageNet weights."""
-    weights = read_weights(source)
+    weights = with_timm_names(read_weights(source))
     weights = _without(weights, list(filter(CLASSIFIER.fullmatch, weights)), source)
     wanted = "trunk"
     if architecture.trunk == "alexnet":

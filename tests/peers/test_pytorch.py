@@ -102,3 +102,16 @@ def test_the_manuals_pytorch_example_writes_a_feature_file(tmp_path, monkeypatch
     names = {"model": torch.nn.Linear(3, 4), "loaders": loaders}
     exec(manual.split("```python\n")[1].split("```")[0], names)
     assert score("features.npz", ["cmc"])["rows"][0]["mAP"] == 100
+
+
+def test_the_original_vit_gives_the_features_of_transformers():
+    transformers, name = pytest.importorskip("transformers"), "google/vit-base-patch16-224"
+    images = np.random.default_rng(0).random((1, 224, 224, 3), np.float32)
+    with torch.no_grad():
+        theirs = transformers.ViTModel.from_pretrained(name, layer_norm_eps=1e-6).eval()
+        expected = theirs(torch.tensor(images).permute(0, 3, 1, 2)).last_hidden_state[:, 0]
+    model = Backbone(
+        Architecture("vit_base", "plain", size=(224, 224), mean=(0,) * 3, std=(1,) * 3)
+    )
+    variables = import_trunk(model.shapes(), name, model.architecture)
+    np.testing.assert_allclose(jax.jit(model.apply)(variables, images).feature, expected, atol=1e-4)
