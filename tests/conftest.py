@@ -22,6 +22,10 @@ QUICK = [
     "--config.fusion.patience=1000",  # So that a test knows how many steps are trained.
 ]
 
+# Tests compile much and compute little, so quicker compiling is worth slower code.
+os.environ.setdefault(
+    "XLA_FLAGS", "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true"
+)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 

@@ -83,6 +83,7 @@ def fine_tuned(weights, workdir, *flags):
         "run",
         "cmc",
         *QUICK,
+        "--config.backbone.validations=0",
         *still,
         f"--config.backbone.weights={weights}",
         *flags,
