@@ -92,6 +92,7 @@ def test_the_features_recipe_needs_no_tensorflow(feature_file, tmp_path):
     flags = [
         f"--config.data.features={feature_file}",
         "--config.eval.methods=gru_mloss",
+        "--config.fusion.residual=false",  # On so few people, the residual one stops at once.
         "--profile",
     ]
     assert python(code, "run", "fsp:features", *FEATURES, *flags, cwd=tmp_path).endswith("False\n")

@@ -191,7 +191,7 @@ def test_sgd_with_clipping_decay_part_rates_and_thawing_equals_a_plain_loop():
         frozen="trunk.a",
         frozen_until=0.5,
     )
-    params = {"trunk": {"a": np.ones((1, 1)), "ab": np.ones((1, 1)), "bias": np.ones(1)}}
+    params = {"trunk": {"a": jnp.ones((1, 1)), "ab": jnp.ones((1, 1)), "bias": jnp.ones(1)}}
     optimiser = settings.transformation()
     state, expected, velocity = optimiser.init(params), np.ones(3), np.zeros(3)
     for step, gradient in enumerate(rng.normal(size=(4, 3))):

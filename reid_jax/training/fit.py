@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.util
+import itertools
 import math
 import signal
 import threading
@@ -79,7 +80,7 @@ def fit(
             state = checkpoints.restore(state)
             note(f"Resuming {task.name} from step {first:,}.")
         batches, chunk, saved_at = None, None, time.monotonic()
-        watch, latest = _Watch(task), dict[str, float]()
+        watch, latest, calls = _Watch(task), dict[str, float](), itertools.count()
         with progress_bar(task.name, total, "step", first) as bar:
             while step < total:
                 if batches is None or chunk is None:
@@ -89,9 +90,7 @@ def fit(
                     chunks = batches.chunks(range(step, end, length))
                     chunk = next(chunks)
                 steps = min(length, end - step)
-                traced = loop.profile and step == (
-                    first + length if total - first > length else first
-                )
+                traced = loop.profile and next(calls) == (0 if steps == total - first else 1)
                 with jax.profiler.trace(str(board)) if traced else contextlib.nullcontext():
                     state, logs = trainer.advance(state, batches.table, chunk, np.int32(steps))
                     chunk = next(chunks, None)  # Prepared while the devices work.
