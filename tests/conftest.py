@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from hypothesis import settings
+from tensorboardX.proto.event_pb2 import Event
 
 from reid_jax.commands import main
 
@@ -68,6 +69,14 @@ def python(code, *args, **options):
 
 def results_of(workdir, name="fsp"):
     return json.loads((workdir / name / "results.json").read_text())
+
+
+def scalars(events):
+    """Yield a TensorBoard file's points. Each record is a length, a checksum, data, a checksum."""
+    while events:
+        length = int.from_bytes(events[:8], "little")
+        event, events = Event.FromString(events[12 : 12 + length]), events[16 + length :]
+        yield from ((value.tag, event.step, value.simple_value) for value in event.summary.value)
 
 
 def rows_by_key(rows):

@@ -13,8 +13,7 @@ import jax
 import numpy as np
 import pytest
 from cloud_storage import CloudStorage
-from conftest import QUICK, ROOT, cli, python
-from tensorboardX.proto.event_pb2 import Event
+from conftest import QUICK, ROOT, cli, python, scalars
 
 from reid_jax import FeatureSet, UserError, devices, files
 from reid_jax.workdir.stages import Stage
@@ -152,15 +151,6 @@ with hosts.failing_together(), claimed(workdir := files.absolute("gs://bucket/ru
 """
 
 
-def curve(events):
-    """Return the steps in a TensorBoard file: records of a length, a sum, an event and a sum."""
-    while events:
-        length = int.from_bytes(events[:8], "little")
-        event = Event.FromString(events[12 : 12 + length])
-        yield from (event.step for value in event.summary.value if value.tag == "loss")
-        events = events[16 + length :]
-
-
 def test_two_processes_preempted_and_killed_in_a_bucket_resume_exactly(bucket, start_two):
     def saving(step):
         processes = start_two("-c", SHORT_LEASE + TRAINING, "broken", env=bucket.env)
@@ -186,7 +176,8 @@ def test_two_processes_preempted_and_killed_in_a_bucket_resume_exactly(bucket, s
         assert resumed[2] == whole[2]
     assert not bucket.names(r".*(\.lock|/checkpoints/.*)")
     (events,) = bucket.names("run/tensorboard/whole-.*")
-    assert list(curve(bucket.objects[events].data)) == list(range(10, 71, 10))
+    curve = [step for tag, step, _ in scalars(bucket.objects[events].data) if tag == "loss"]
+    assert curve == list(range(10, 71, 10))
 
 
 HOLDING = """

@@ -9,8 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from conftest import QUICK, cli, refusal, results_of
-from tensorboardX.proto.event_pb2 import Event
+from conftest import QUICK, cli, refusal, results_of, scalars
 
 from reid_jax import Run, UserError, components, files
 from reid_jax.data import pedestrians, transforms
@@ -318,18 +317,11 @@ def test_a_collapse_stops_with_its_cause(tmp_path):
         fit(task, Stage(files.absolute(tmp_path), "backbone", {}), Loop(), "resident")
 
 
-def scalars(file):
-    """Yield a TensorBoard file's points. Each record is a length, a checksum, data, a checksum."""
-    data = file.read_bytes()
-    while data:
-        length = int.from_bytes(data[:8], "little")
-        event, data = Event.FromString(data[12 : 12 + length]), data[16 + length :]
-        yield from ((value.tag, event.step, value.simple_value) for value in event.summary.value)
-
-
 def test_validation_curves_lie_under_a_readable_name_and_end_at_the_models_score(run):
     (file,) = run.glob("tensorboard/demo,*steps=60,*seed=0/backbone-*/events.*")
-    curve = {step: value for tag, step, value in scalars(file) if tag == "validation/mAP"}
+    curve = {
+        step: value for tag, step, value in scalars(file.read_bytes()) if tag == "validation/mAP"
+    }
     assert list(curve) == [15, 30, 45, 60]
     held, precisions = Run.load(run).features().training(held_out=True), []
     for feature, person, camera in zip(held.features, held.person, held.camera):
