@@ -61,6 +61,12 @@ def codes(labels: np.ndarray, names: np.ndarray | None = None) -> np.ndarray:
     return np.array([position.get(label, -1) for label in labels.tolist()], np.int32)
 
 
+def in_order_of_appearance(keys: np.ndarray) -> np.ndarray:
+    """Number the keys from 0 as they first appear, so that their own order plays no part."""
+    _, first, which = np.unique(keys, return_index=True, return_inverse=True)
+    return np.unique(first[which], return_inverse=True)[1]
+
+
 def groups(numbers: np.ndarray, count: int | None = None) -> list[np.ndarray]:
     """Return the ascending rows that hold each of 0, 1, 2, ... Rows holding -1 are in no group."""
     sizes = np.bincount(numbers + 1, minlength=(count or 0) + 1)

@@ -8,8 +8,8 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from reid_jax.errors import UserError
-from reid_jax.features import UNKNOWN, Crops
-from reid_jax.labels import codes
+from reid_jax.features import Crops
+from reid_jax.labels import codes, in_order_of_appearance
 from reid_jax.matching import frames, links
 from reid_jax.matching.linkage import average_linkage, contracted, membership
 from reid_jax.matching.merging import LIKELY, Graph, merge
@@ -18,6 +18,7 @@ from reid_jax.matching.overlap import SHARED, overlap
 from reid_jax.matching.rank import refiner
 from reid_jax.matching.refinement import Refined, by_content
 from reid_jax.matching.space import Space, leading_coordinates
+from reid_jax.matching.tracks import track_numbers
 from reid_jax.matching.travel import WEIGHT, Bonus, TravelTimes, with_times
 
 WIDTH = 128  # The principal coordinates that are kept.
@@ -76,7 +77,7 @@ def find_people(
     for passes_left in reversed(range(MOST_PASSES)):
         person, sure = merge(site.graph, site.start, likely)
         confidence = np.minimum(confidence, sure[site.node])
-        stay = _numbered(person * len(person) + site.graph.camera)
+        stay = in_order_of_appearance(person * len(person) + site.graph.camera)
         if not (passes_left and stay.max() < 0.8 * len(stay) and _crowded(site)):
             break
         start = np.empty(stay.max() + 1, int)
@@ -97,7 +98,7 @@ def prepare(
     same, different = _rows(same, "same", crops), _rows(different, "different", crops)
     order = by_content(crops)
     crops, back = crops[order], np.argsort(order)
-    track = _tracks(crops)
+    track = track_numbers(crops)
     crops = with_times(crops.with_features(leading_coordinates(crops.features, WIDTH)))
     nodes, node = _means(crops, track), track[back]
     graph, refined, alike = _graph(nodes)
@@ -154,21 +155,6 @@ def _site_signs(refined: Refined, alike: np.ndarray) -> dict[str, float]:
         "timed": float(refined.travel is not None),
         "proven": float(bool(refined.travel and refined.travel.proven)),
     }
-
-
-def _tracks(crops: Crops) -> np.ndarray:
-    """Number the tracks. A crop with none is a track of its own."""
-    rows = np.arange(len(crops))
-    if crops.track is None:
-        return rows
-    key = codes(crops.camera).astype(np.int64) * len(crops) + codes(crops.track)
-    return _numbered(np.where(crops.track == UNKNOWN, -1 - rows, key))
-
-
-def _numbered(keys: np.ndarray) -> np.ndarray:
-    """Number the keys from 0 as they first appear, so that their own order plays no part."""
-    _, first, which = np.unique(keys, return_index=True, return_inverse=True)
-    return np.unique(first[which], return_inverse=True)[1]
 
 
 def _means(crops: Crops, group: np.ndarray) -> Crops:
