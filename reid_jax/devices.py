@@ -71,6 +71,11 @@ def wait_for_hosts() -> None:
     on_any_host(True)
 
 
+def from_leader(tree: Any) -> Any:
+    """Give every process the leader's arrays. The others pass any of the same shapes."""
+    return tree if jax.process_count() == 1 else multihost_utils.broadcast_one_to_all(tree)
+
+
 def leader_sees(path: files.Path) -> bool:
     """Give every process the leader's answer to whether a file exists, and then the file too."""
     exists = on_any_host(is_leader() and path.exists())[0]

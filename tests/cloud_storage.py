@@ -40,6 +40,7 @@ class CloudStorage(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.host = f"127.0.0.1:{self.server_port}"
         self.objects, self.uploads, self.requests = {}, {}, []
+        self.forbidden = ""  # A pattern of the names that may not be written.
         self.lock, self.generations = threading.RLock(), itertools.count(10**15)
 
     def environment(self, empty_folder):
@@ -104,6 +105,8 @@ class Handler(BaseHTTPRequestHandler):
         except Refused as refusal:
             status, message = refusal.args
             content, headers = {"error": {"code": status, "message": message}}, {}
+        if status == 304:  # It has no body. One would be read as the start of the next answer.
+            content = b""
         if isinstance(content, dict):
             content, headers = json.dumps(content).encode(), {"Content-Type": "application/json"}
         self.send_response(status)
@@ -198,4 +201,6 @@ class Handler(BaseHTTPRequestHandler):
             query, resource, data = self.query, {}, self.body
         name = resource.get("name") or query["name"]
         self.check_generation(name, query)
+        if self.server.forbidden and re.fullmatch(self.server.forbidden, name):
+            raise Refused(403, "The caller may not create this object.")
         return 200, self.server.put(name, bytes(data), resource.get("metadata")), {}

@@ -180,6 +180,17 @@ def test_two_processes_preempted_and_killed_in_a_bucket_resume_exactly(bucket, s
     assert curve == list(range(10, 71, 10))
 
 
+def test_a_save_that_fails_in_the_background_ends_both_processes(bucket, start_two):
+    bucket.forbidden = ".*/checkpoints/20.*/_METADATA"
+    processes = start_two("-c", TRAINING, "broken", env=bucket.env)
+    while not any("checkpoints/20" in request for request in bucket.requests):
+        assert processes[0].poll() is None, processes[0].stderr.read()
+        time.sleep(0.05)
+    for log in logs_within_ten_seconds(processes):
+        assert "Process 0 failed. Cannot write a checkpoint in gs://bucket/run" in log
+    assert bucket.names(".*/checkpoints/10/commit_success.txt")
+
+
 HOLDING = """
 from reid_jax import files
 from reid_jax.commands import exit_on_user_error

@@ -75,7 +75,7 @@ def fit(
         _curves(board) as log,
     ):
         state = trainer.initial_state()
-        first = step = checkpoints.latest_step()
+        first = step = checkpoints.latest_step
         if first:
             state = checkpoints.restore(state)
             note(f"Resuming {task.name} from step {first:,}.")
@@ -95,7 +95,8 @@ def fit(
                     state, logs = trainer.advance(state, batches.table, chunk, np.int32(steps))
                     chunk = next(chunks, None)  # Prepared while the devices work.
                     logs = {name: values[:steps] for name, values in jax.device_get(logs).items()}
-                watch.check(logs, step, checkpoints.latest_step())
+                checkpoints.check()
+                watch.check(logs, step, checkpoints.latest_step)
                 step += steps
                 state, scores, finished = _validated(task, state, step)
                 figures = {name: float(values.mean()) for name, values in logs.items()} | scores
