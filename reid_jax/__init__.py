@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from reid_jax.errors import UserError
     from reid_jax.evaluation.score import score
     from reid_jax.features import Crops, FeatureSet
+    from reid_jax.footage.scenes import Scene
     from reid_jax.matching.people import find_people
     from reid_jax.retrieval.gallery import Gallery
     from reid_jax.retrieval.run import Run
@@ -21,6 +22,7 @@ __all__ = [
     "FeatureSet",
     "Gallery",
     "Run",
+    "Scene",
     "Search",
     "StoredGallery",
     "UserError",
@@ -35,6 +37,7 @@ _MODULES = {
     "FeatureSet": "features",
     "Gallery": "retrieval.gallery",
     "Run": "retrieval.run",
+    "Scene": "footage.scenes",
     "Search": "retrieval.search",
     "StoredGallery": "retrieval.store",
     "UserError": "errors",

@@ -22,6 +22,5 @@ def progress_bar(title: str, total: int, unit: str, initial: int = 0) -> "tqdm":
     from tqdm import tqdm
 
     interval = 0.5 if sys.stderr.isatty() else 20
-    return tqdm(
-        desc=title, total=total, unit=unit, initial=initial, mininterval=interval, delay=interval
-    )
+    timing = {"mininterval": interval, "delay": interval, "leave": None}  # Inner bars go.
+    return tqdm(desc=title, total=total, unit=unit, initial=initial, **timing)

@@ -25,6 +25,13 @@ def typed(time: str | float | datetime.datetime, what: str) -> float:
         raise UserError(f"{what}: {error}.") from None
 
 
+def elapsed(time: str | float, what: str) -> float:
+    """Do as `typed` does, and also read a player's 1:05 or 1:02:05."""
+    if not re.fullmatch(r"\d+(:[0-5]?\d){1,2}(\.\d+)?", text := str(time).strip()):
+        return typed(time, what)
+    return sum(float(part) * 60**place for place, part in enumerate(text.split(":")[::-1]))
+
+
 def shown(seconds: float | None) -> str:
     """Return text that `typed` reads back, to the microsecond. An unknown time gives none."""
     if seconds is None or math.isnan(seconds):

@@ -231,11 +231,11 @@ def test_another_model_keeps_the_ids_and_the_log(site, days, tmp_path):
 
 KILLED = """
 import os, sys, importlib
-from reid_jax.retrieval.store import stored_gallery
+from reid_jax.retrieval.store import adding
 from reid_jax.commands import main
 module, name, calls = sys.argv[1:4]
 owner, count = importlib.import_module(module), iter(range(int(calls)))
-original, stored_gallery.CROPS_PER_COMMIT = getattr(owner, name), 50
+original, adding.CROPS_PER_COMMIT = getattr(owner, name), 50
 def dying(*args, **options):
     return os._exit(9) if next(count, None) is None else original(*args, **options)
 setattr(owner, name, dying)

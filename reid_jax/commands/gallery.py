@@ -1,4 +1,4 @@
-"""Keep a gallery in a folder: add crops, list them, find people, erase or embed again."""
+"""Keep a gallery in a folder: add videos or crops, list them, find people, erase or embed again."""
 
 import argparse
 import json
@@ -6,12 +6,37 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from reid_jax.commands import options, people
+from reid_jax.commands.cells import as_text
+from reid_jax.errors import UserError, listed
 
 if TYPE_CHECKING:
     from reid_jax.retrieval.store import StoredGallery
+    from reid_jax.retrieval.store.adding import Added
 
-COLUMNS = ("id", "camera", "time", "track", "path", "person", "source")
+COLUMNS = (
+    "id",
+    "camera",
+    "time",
+    "track",
+    "path",
+    "person",
+    "source",
+    "frame",
+    "box",
+    "first",
+    "last",
+)
 PRECISIONS = ("float32", "int8")
+ADDING = (
+    "model",
+    "precision",
+    "as_gallery",
+    "skip_bad_images",
+    "camera",
+    "start",
+    "detector",
+    "detector_size",
+)
 SELECTORS = ("camera", "source", "track", "id")
 
 
@@ -27,15 +52,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     add = action(_add)
     add.add_argument(
-        "sources", metavar="SOURCE", nargs="+", help="a folder, a CSV or a feature file"
+        "sources", metavar="SOURCE", nargs="+", help="a video, a folder, a CSV or a feature file"
     )
     options.add_model(add)
     add.add_argument("--precision", choices=PRECISIONS, help=f"of a new gallery; {options.INT8}")
     add.add_argument("--as-gallery", action="store_true", help="make every crop searchable")
     add.add_argument("--skip-bad-images", action="store_true", help="drop and count them")
+    add.add_argument("--camera", help="of the videos (default: each one's name, or its folder's)")
+    add.add_argument("--start", metavar="TIME", help=f"of the videos; {options.TIMES}")
+    options.add_detector(add)
 
     listing = action(_list)
-    listing.add_argument("--format", choices=("csv", "json"), default="csv")
+    listing.add_argument("--format", choices=("csv", "json", "mot"), default="csv")
+    listing.add_argument("--source", help="only this one; for mot, the video")
+    listing.add_argument("--camera", help="only this one")
     listing.add_argument("--train", action="store_true", help="the training people's crops")
 
     remove = action(_remove)
@@ -57,27 +87,42 @@ def execute(args: argparse.Namespace) -> None:
 
 def _add(gallery: "StoredGallery", args: argparse.Namespace) -> None:
     """Make or extend a gallery."""
-    flags = {"as_gallery": args.as_gallery, "skip_bad_images": args.skip_bad_images}
-    for added in gallery.add(*args.sources, model=args.model, precision=args.precision, **flags):
-        train = f", and {added.train:,} of training people" * bool(added.train)
-        known = f" {added.already_there:,} were already there." * bool(added.already_there)
-        print(
-            *added.notes,
-            f"Added {added.gallery:,} crops{train} from {added.source}.{known}",
-            sep="\n",
-        )
+    flags = {name: getattr(args, name) for name in ADDING}
+    added = gallery.add(*args.sources, **flags, report=_report)
+    if faults := [each.source for each in added if each.fault]:
+        rest = " The rest are stored." * (len(faults) < len(added))
+        raise UserError(f"Could not add {listed(faults)}.{rest}")
+
+
+def _report(added: "Added") -> None:
+    from reid_jax.progress import note
+
+    if added.fault:
+        note(added.fault)
+        return
+    tracks = f" of {added.tracks:,} tracks" if added.tracks else ""
+    train = f", and {added.train:,} of training people" * bool(added.train)
+    known = f" {added.already_there:,} were already there." * bool(added.already_there)
+    summary = f"Added {added.gallery:,} crops{tracks}{train} from {added.source}.{known}"
+    print(*added.notes, summary, sep="\n", flush=True)
 
 
 def _list(gallery: "StoredGallery", args: argparse.Namespace) -> None:
-    """Print a gallery's crops."""
-    from reid_jax import files, times
+    """Print a gallery's crops, or every box of one video."""
+    from reid_jax import files
 
-    rows = [{name: getattr(entry, name) for name in COLUMNS} for entry in gallery.list(args.train)]
+    if args.format == "mot":
+        if args.train:
+            raise UserError("Training people have no boxes. Leave --train out.")
+        print(gallery.mot(source=args.source, camera=args.camera), end="")
+        return
+    entries = gallery.list(args.train, source=args.source, camera=args.camera)
+    rows = [{name: getattr(entry, name) for name in COLUMNS} for entry in entries]
+    rows = [row | {"box": json.loads(f"[{row['box']}]") if row["box"] else None} for row in rows]
     if args.format == "json":
         print(json.dumps(rows, indent=1, ensure_ascii=False))
     else:
-        cells = (list((row | {"time": times.shown(row["time"])}).values()) for row in rows)
-        print(files.csv_text([COLUMNS, *cells]), end="")
+        print(files.csv_text([COLUMNS, *(list(as_text(row).values()) for row in rows)]), end="")
 
 
 def _remove(gallery: "StoredGallery", args: argparse.Namespace) -> None:

@@ -1,4 +1,4 @@
-"""List the published models that --model takes by name."""
+"""List the published models that --model and --detector take by name."""
 
 import argparse
 
@@ -11,19 +11,21 @@ def execute(args: argparse.Namespace) -> None:
     from reid_jax.errors import check_choice
     from reid_jax.models import published
 
+    models = published.PUBLISHED | published.DETECTORS
+    defaults = {published.DEFAULT: " (the default)", published.DETECTOR: " (the default detector)"}
     if args.download:
-        check_choice("model", args.download, published.PUBLISHED)
+        check_choice("model", args.download, models)
         print(published.fetch(args.download))
         return
-    for name, model in published.PUBLISHED.items():
+    for name, model in models.items():
         facts = {
             "size": f"{model.megabytes} MB" + ", downloaded" * published.path_of(name).exists(),
-            "from": f"{model.repository} on Hugging Face, revision {model.revision[:8]}",
+            "from": f"{model.repository} on {model.host}, revision {model.revision[:8]}",
             "trained on": model.trained_on,
             "licence": model.licence,
-            "published": f"rank-1 / mAP of {model.figures}",
+            "published": model.figures,
             "reproduced": model.reproduced or "no: we have not run this file",
         }
-        print(name + " (the default)" * (name == published.DEFAULT))
+        print(name + defaults.get(name, ""))
         print(*(f"  {label:<12}{fact}" for label, fact in facts.items()), "", sep="\n")
     print("Other checkpoints, and ONNX networks, load as files: --model FILE.")

@@ -36,6 +36,13 @@ def add_model(parser: argparse.ArgumentParser, default: str = OWN_MODEL) -> None
     add_imports(parser)
 
 
+def add_detector(parser: argparse.ArgumentParser) -> None:
+    kinds = "a YOLOX .onnx file, MOTChallenge boxes in a .txt file, or a function as MODULE:NAME"
+    parser.add_argument("--detector", help=f"{kinds} (default: the gallery's own, or yolox_nano)")
+    help = "the shorter side at which YOLOX sees a picture; raise it for small people"
+    parser.add_argument("--detector-size", type=int, metavar="PIXELS", help=help)
+
+
 def add_imports(parser: argparse.ArgumentParser) -> None:
     help = "a module or .py file that a model may take its components from; its code is run"
     parser.add_argument("--allow-import", action="append", metavar="MODULE", help=help)

@@ -1,16 +1,35 @@
-"""Rank a gallery for one or several images of a person."""
+"""Rank a gallery for a person in some crops, a photo or a video."""
 
 import argparse
+import contextlib
 import json
+import math
 from typing import TYPE_CHECKING
 
 from reid_jax.commands import options
+from reid_jax.commands.cells import as_text
 
 if TYPE_CHECKING:
+    from PIL.Image import Image
+
     from reid_jax.retrieval.gallery import Gallery
     from reid_jax.retrieval.search import Hit, Search
 
 COLUMNS = ("rank", "person", "camera", "path", "distance", "match", "time", "id")
+OF_TRACKS = ("track", "first", "last", "source", "frame", "box")
+IN_A_TABLE = (
+    "rank",
+    "person",
+    "camera",
+    "first",
+    "last",
+    "distance",
+    "match",
+    "track",
+    "path",
+    "frame",
+    "box",
+)
 WORDS: dict[object, str] = {None: "", True: "yes", False: "no"}
 VERDICTS = {
     None: 'No verdict: "no match" needs ten labelled `train` people from this site.',
@@ -21,7 +40,10 @@ VERDICTS = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("images", metavar="IMAGE", nargs="+", help="several are fused")
+    add("images", metavar="IMAGE", nargs="+", help="a crop, a photo or a video; several are fused")
+    add("--at", metavar="TIME", help="how far into the video: seconds, or like 1:05")
+    add("--box", type=_box, metavar="LEFT,TOP,WIDTH,HEIGHT", help="the person, in pixels")
+    options.add_detector(parser)
     options.add_gallery(parser)
     add("--camera", help="search only this one")
     add("--exclude-camera", action="append", default=[], metavar="CAMERA", help="leave one out")
@@ -37,14 +59,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> None:
     from reid_jax import devices, outputs
     from reid_jax.progress import note
+    from reid_jax.retrieval.queries import Choice, query_of
+    from reid_jax.retrieval.search import Search
     from reid_jax.retrieval.site import open_site
 
     outputs.check(args.strip, outputs.STRIP, args.gallery, *args.images)
     devices.cache_compiled_code()
-    run, gallery, *_ = open_site(args.model, args.gallery, args.root, args.false_match_rate)
-    search = run.search(
-        args.images,
-        gallery,
+    site = open_site(args.model, args.gallery, args.root, args.false_match_rate)
+    choice = Choice(args.at, args.box, args.detector, args.detector_size)
+    query, pictures = query_of(site, args.images, choice, args.query_camera)
+    search = Search(
+        site.gallery,
+        query,
         args.method,
         query_camera=args.query_camera,
         query_time=args.query_time,
@@ -54,16 +80,23 @@ def execute(args: argparse.Namespace) -> None:
     )
     hits, notes = search.rank(args.camera, args.top), search.notes()
     if args.strip:
-        _write_strip(args.strip, args.images, gallery, hits)
+        _write_strip(args.strip, pictures, site.gallery, hits)
     for message in notes:
         note(message)
     _print(args.format, search, hits, search.threshold(args.camera), notes)
 
 
-def _write_strip(path: str, queries: list[str], gallery: "Gallery", hits: list["Hit"]) -> None:
+def _box(text: str) -> tuple[float, ...]:
+    with contextlib.suppress(ValueError):
+        box = tuple(map(float, text.replace(",", " ").split()))
+        if len(box) == 4 and all(map(math.isfinite, box)):
+            return box
+    raise argparse.ArgumentTypeError("give the left, top, width and height, like 120,40,32,90")
+
+
+def _write_strip(path: str, queries: list["Image"], gallery: "Gallery", hits: list["Hit"]) -> None:
     from reid_jax import files
     from reid_jax.data import images
-    from reid_jax.data.dataset import Folder
     from reid_jax.errors import UserError
     from reid_jax.report.strips import picture_strip
 
@@ -71,18 +104,20 @@ def _write_strip(path: str, queries: list[str], gallery: "Gallery", hits: list["
     if None in pictures:
         raise UserError(options.NO_PICTURES)
     found = [images.decode(data or b"", hit.path) for data, hit in zip(pictures, hits)]
-    strip = picture_strip([Folder("").open(query) for query in queries], found)
+    strip = picture_strip(queries, found)
     files.write(path, images.signed_png(strip))
 
 
 def _print(
     format: str, search: "Search", hits: list["Hit"], threshold: float | None, notes: list[str]
 ) -> None:
-    from reid_jax import files, times
+    from reid_jax import files
     from reid_jax.report.sections import Table
 
+    has_tracks = search.gallery.crops.track is not None
+    columns = COLUMNS + OF_TRACKS * has_tracks
     rows = [
-        {name: getattr(hit, name) for name in COLUMNS} | {"distance": round(hit.distance, 4)}
+        {name: getattr(hit, name) for name in columns} | {"distance": round(hit.distance, 4)}
         for hit in hits
     ]
     match = hits[0].match if hits else None
@@ -90,13 +125,16 @@ def _print(
         answer = {"method": search.method, "match": match, "threshold": threshold}
         print(json.dumps(answer | {"notes": notes, "hits": rows}, indent=1, ensure_ascii=False))
         return
-    rows = [row | {"time": times.shown(row["time"])} for row in rows]
+    rows = list(map(as_text, rows))
     if format == "csv":
-        print(files.csv_text([COLUMNS, *(list(row.values()) for row in rows)]), end="")
+        print(files.csv_text([columns, *(list(row.values()) for row in rows)]), end="")
         return
     words = [
         row | {"distance": f"{row['distance']:.4f}", "match": WORDS[row["match"]]} for row in rows
     ]
-    body = [[cell or "" for cell in row.values()] for row in words]
+    if has_tracks:
+        columns = tuple(name for name in IN_A_TABLE if not words or any(row[name] for row in words))
+    body = [[row[name] or "" for name in columns] for row in words]
+    title = f"Nearest {'sightings' if has_tracks else 'crops'}, by {search.method}"
     verdict = VERDICTS[match] if hits else "No crop is left in those cameras and times."
-    print(Table(f"Nearest crops, by {search.method}", COLUMNS, body, verdict))
+    print(Table(title, columns, body, verdict))

@@ -1,5 +1,6 @@
 """What the console does apart from HTTP: start searches, apply actions, describe the result."""
 
+import dataclasses
 import datetime
 import functools
 import sqlite3
@@ -80,7 +81,8 @@ class ConsoleService:
             raise UserError("That crop has been removed or replaced. Choose another.")
         data = pictures.read(crop) if pictures and not id else None
         named = {"crop": id, "checksum": data and checksum_of(data)}
-        return self._start(crop, picture=self.picture("query", row), **named)
+        query = dataclasses.replace(self.gallery.views([row]), path=crop.path) if id else crop
+        return self._start(query, picture=self.picture("query", row), **named)
 
     def upload(self, data: bytes) -> int:
         image = images.decode(data, "The upload")
@@ -201,7 +203,7 @@ class ConsoleService:
             row = self.gallery.row_of(event["crop"])
             if event["kind"] == "absent" and event["camera"] in self.gallery.cameras:
                 search.mark_absent(event["camera"])
-            elif row is not None:
+            elif row is not None and not search.has_decided(row):
                 (search.confirm if event["kind"] == "confirm" else search.reject)(row)
         return search
 
@@ -211,7 +213,7 @@ class ConsoleService:
         if start["model"] == self.model:
             features = np.frombuffer(start["features"], "<f4")[None]
         elif (row := self.gallery.row_of(start["crop"])) is not None:
-            features = self.gallery.crops.features[row : row + 1]
+            features = self.gallery.views([row]).features
         else:
             features = self._embedded(start["picture"])
         return Crops(features, np.array([start["camera"]]), time=np.array([start["time"]], float))

@@ -1,8 +1,9 @@
 """The one video decoder. It gives each frame its own time, and reads on past damage."""
 
 import contextlib
+import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,16 @@ SUFFIXES = (
     *(".mpg", ".mpeg", ".mts", ".m2ts", ".ts", ".dav", ".h264", ".264", ".h265", ".hevc"),
 )
 HELD_BACK = 6  # Frames that a decoder may reorder. A loss can show this long after its cause.
+SEEK_MARGIN = 5.0  # Seconds. A seek may land after its aim.
 PROBED = 250  # Frames that FFmpeg may read ahead on opening a file, and meet damage in.
+
+
+class BadVideo(UserError):
+    """One video cannot be used. Others can."""
+
+
+def is_video(name: str) -> bool:
+    return name.lower().endswith(SUFFIXES)
 
 
 @dataclass(frozen=True)
@@ -25,10 +35,20 @@ class Frame:
     size: tuple[int, int]  # Width and height in square pixels, before any turn.
     decoded: Any
 
+    @property
+    def shown_size(self) -> tuple[int, int]:
+        return (self.size[1], self.size[0]) if round(self.decoded.rotation / 90) % 2 else self.size
+
+    @property
+    def image(self) -> np.ndarray:
+        """Its `pixels` at full size, converted once."""
+        if "_image" not in vars(self):  # Before Python 3.12, `cached_property` locks all frames.
+            vars(self)["_image"] = self.pixels()
+        return vars(self)["_image"]
+
     def pixels(self, max_height: float = np.inf) -> np.ndarray:
         """Return what a player shows, as uint8 RGB [height, width, 3], shrunk if it is too tall."""
-        turns = round(self.decoded.rotation / 90)
-        scale = min(1, max_height / self.size[1 - turns % 2])
+        turns, scale = round(self.decoded.rotation / 90), min(1, max_height / self.shown_size[1])
         width, height = (round(side * scale) for side in self.size)
         rgb = self.decoded.to_ndarray(format="rgb24", width=width, height=height)
         return np.ascontiguousarray(np.rot90(rgb, turns))
@@ -51,11 +71,12 @@ class Video:
     def __init__(self, path: str) -> None:
         self.path, self._av = path, import_extra("av", "video")
         self.damage: list[Damage] = []  # What the latest pass over the frames has met.
-        self._timed = True
+        self.frames_read, self._timed = 0, True
         with logged_errors() as errors, self._opened() as stream:
             self._damaged_early = stream.container.format.name in (name for _, name, _ in errors)
             self.rate = float(stream.average_rate or stream.guessed_rate or 25)  # It may vary.
             self.duration = (stream.container.duration or 0) / self._av.time_base  # 0 if unknown.
+            self.made: str = stream.container.metadata.get("creation_time", "")
 
     @property
     def notes(self) -> list[str]:
@@ -63,11 +84,27 @@ class Video:
         assumed = f"{self.path} has no times, so {self.rate:g} frames a second are assumed."
         return damage if self._timed else [*damage, assumed]
 
-    def frames(self) -> Iterator[Frame]:
+    def frame_at(self, seconds: float) -> Frame:
+        """Return the frame that a player shows at a time. Its number goes by the usual rate."""
+        if seconds > SEEK_MARGIN:
+            with contextlib.suppress(self._av.FFmpegError, BadVideo):  # Some formats cannot seek.
+                shown = _shown_at(self.frames(seconds - SEEK_MARGIN), seconds)
+                if shown and self._timed:
+                    return replace(shown, number=round(shown.time * self.rate))
+        if shown := _shown_at(self.frames(), seconds):
+            return shown
+        raise UserError(f"{self.path} has no frame at {seconds:g} s. Give a time within it.")
+
+    def frames(self, seek: float = 0) -> Iterator[Frame]:
+        """With `seek`, start at a key frame near that time, and number the frames from there."""
         # For `wary` more frames, a jump in time is a loss. Otherwise the camera's rate varies.
         self.damage, wary = ([Damage(0)], PROBED) if self._damaged_early else ([], 0)
         number, time, origin, size = -1, -1 / self.rate, None, None
         with self._opened() as stream:
+            if seek and stream.start_time is not None:
+                stream.container.seek(
+                    stream.start_time + int(seek / stream.time_base), stream=stream
+                )
             for decoded in decoded_frames(stream):
                 if decoded is None:
                     if not wary:
@@ -89,12 +126,15 @@ class Video:
                 number, wary = number + lost + 1, max(wary - 1, 0)
                 aspect = stream.sample_aspect_ratio or 1
                 size = size or (round(decoded.width * aspect), decoded.height)
+                self.frames_read = number + 1
                 yield Frame(number, time, size, decoded)
         if size is None:
             raise self._unreadable("it has no whole frame")
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[Any]:
+        if not os.path.isfile(self.path):
+            raise BadVideo(f"{self.path} does not exist. Correct its path.")
         try:
             # Files only: a playlist could otherwise name an address on the network.
             container = self._av.open(
@@ -109,11 +149,20 @@ class Video:
                 raise self._unreadable("it has no pictures in a known format")
             yield stream
 
-    def _unreadable(self, cause: str) -> UserError:
-        return UserError(
+    def _unreadable(self, cause: str) -> BadVideo:
+        return BadVideo(
             f"{self.path} cannot be decoded as video ({cause}). "
             "Copy it again, or convert it to MP4."
         )
+
+
+def _shown_at(frames: Iterator[Frame], seconds: float) -> Frame | None:
+    shown = None
+    for frame in frames:
+        if frame.time > seconds + 1e-3:
+            return shown
+        shown = frame
+    return shown if shown and seconds <= shown.time + 1 else None
 
 
 def _start(stream: Any, first: Any) -> float:

@@ -24,7 +24,7 @@ def at_once(crops: Crops, track: np.ndarray, alike: np.ndarray) -> np.ndarray:
     time = np.where(crops.camera == UNKNOWN, np.nan, crops.time)
     np.fmin.at(start, track, time)
     np.fmax.at(end, track, time)
-    pairs = _overlapping(codes(crops.camera)[row], start, end)
+    pairs = overlapping(codes(crops.camera)[row], start, end)
     instant = end[pairs[0]] == start[pairs[1]]  # Those that share no more than one time.
     one, other = alike[pairs]
     beside_themselves = len(np.unique(one[instant & (one == other)]))
@@ -39,7 +39,7 @@ def at_once(crops: Crops, track: np.ndarray, alike: np.ndarray) -> np.ndarray:
     return pairs
 
 
-def _overlapping(camera: np.ndarray, start: np.ndarray, end: np.ndarray) -> np.ndarray:
+def overlapping(camera: np.ndarray, start: np.ndarray, end: np.ndarray) -> np.ndarray:
     """Return [2, pairs]: the spans of time in one camera that overlap or touch."""
     rows = np.flatnonzero(np.isfinite(start))
     moments = np.unique(np.r_[start[rows], end[rows]])

@@ -34,6 +34,7 @@ class Tracks(NamedTuple):
     shown: np.ndarray  # The row of the crop that is nearest to that mean.
     first: np.ndarray  # Times, or NaN.
     last: np.ndarray
+    time: np.ndarray  # The one that travel times go by: midway.
 
     @classmethod
     def of(cls, crops: Crops, number: np.ndarray | None = None) -> Self:
@@ -42,7 +43,7 @@ class Tracks(NamedTuple):
         time = np.full(len(crops), np.nan) if crops.time is None else crops.time
         sizes = np.bincount(number)
         if len(sizes) == len(crops):
-            return cls(number, crops.features, number, time, time)
+            return cls(number, crops.features, number, time, time, time)
         from scipy import sparse  # It is slow to import.
 
         shares = (1 / sizes[number]).astype(crops.features.dtype)
@@ -52,17 +53,17 @@ class Tracks(NamedTuple):
             offset[block] = np.square(crops.features[block] - means[number[block]]).sum(1)
         order, starts = np.lexsort((offset, number)), sizes.cumsum() - sizes
         first, last = (end.reduceat(time[order], starts) for end in (np.fmin, np.fmax))
-        return cls(number, means, order[starts], first, last)
+        return cls(number, means, order[starts], first, last, (first + last) / 2)
 
     def pooled(self, crops: Crops) -> Crops:
-        """Return a row for each track: its mean, its middle time, and its shown crop's labels."""
+        """Return a row for each track: its mean, its time, and its shown crop's labels."""
+        time = self.time if np.isfinite(self.time).any() else None
         if len(self.shown) == len(crops):
-            return crops
-        time = None if crops.time is None else (self.first + self.last) / 2
+            return dataclasses.replace(crops, time=time)
         labels = crops.with_features(crops.features[:, :0])[self.shown]
         return dataclasses.replace(labels, features=self.features, time=time)
 
 
 def pooled(crops: Crops) -> Crops:
     """Return one row for each track. Crops that have no tracks come back as they are."""
-    return Tracks.of(crops).pooled(crops)
+    return crops if crops.track is None else Tracks.of(crops).pooled(crops)

@@ -1,8 +1,10 @@
-"""Published models by name, from their makers' Hugging Face repositories or the user's folder."""
+"""Published models and detectors by name, from their makers or the user's folder."""
 
 import hashlib
 import os
+import shutil
 import tempfile
+import urllib.request
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +13,7 @@ from reid_jax.errors import UserError
 from reid_jax.progress import note
 
 FOLDER_VARIABLE = "REID_JAX_MODELS"
+GITHUB = "https://github.com"
 
 
 class Published(NamedTuple):
@@ -21,8 +24,9 @@ class Published(NamedTuple):
     megabytes: float
     trained_on: str
     licence: str
-    figures: str  # Rank-1 / mAP, as its makers give them.
+    figures: str  # As its makers give them.
     reproduced: str  # What we measured with this very file, if anything.
+    host: str = "Hugging Face"  # Or GitHub, where the revision is a release.
 
 
 _TORCHREID = {
@@ -38,7 +42,7 @@ PUBLISHED = {
         "labsmth_flip_jitter.pth",
         sha256="8a07e8da38946f7cee37f4561617bf8b6d2fe8f3a4027852893ea092e46d919f",
         megabytes=17.3,
-        figures="70.1 / 43.3 on Market-1501, unseen",
+        figures="rank-1 / mAP of 70.1 / 43.3 on Market-1501, unseen",
         **_TORCHREID,
     ),
     "osnet_x0_25_msmt17_combineall": Published(
@@ -46,28 +50,42 @@ PUBLISHED = {
         "labelsmooth_flip_jitter.pth",
         sha256="cf55163d78fc44c62c82f85ab62d39f10438679b5abe8c698ae08cfa84aa6e18",
         megabytes=9.3,
-        figures="59.9 / 31.0 on Market-1501, unseen",
+        figures="rank-1 / mAP of 59.9 / 31.0 on Market-1501, unseen",
         **_TORCHREID,
     ),
 }
-DEFAULT = "osnet_ain_x1_0_msmt17"
+DETECTORS = {
+    "yolox_nano": Published(
+        repository="Megvii-BaseDetection/YOLOX",
+        revision="0.1.1rc0",
+        file="yolox_nano.onnx",
+        sha256="c789161ed43c8269fcd4e67c67eeeb4e80c622da2eb296a20bc6007bd18a0b7d",
+        megabytes=3.7,
+        trained_on="COCO",
+        licence="Apache-2.0",
+        figures="mAP of 25.8 on COCO",
+        reproduced="",
+        host="GitHub",
+    ),
+}
+DEFAULT, DETECTOR = "osnet_ain_x1_0_msmt17", "yolox_nano"
 
 
 def path_of(name: str) -> Path:
     """Return where a model's file is kept, whether or not it is there yet."""
     folder = os.environ.get(FOLDER_VARIABLE) or files.cache_folder("models")
-    return Path(folder).expanduser().absolute() / PUBLISHED[name].file
+    return Path(folder).expanduser().absolute() / (PUBLISHED | DETECTORS)[name].file
 
 
 def fetch(name: str) -> Path:
     """Return a model's file, checked. Only one that is not yet at hand needs the network."""
-    model, path = PUBLISHED[name], path_of(name)
+    model, path = (PUBLISHED | DETECTORS)[name], path_of(name)
     if path.exists():
         if not _is_whole(path, model):
             raise UserError(f"{path} is not the published {name}: its checksum differs. Remove it.")
         return path
     note(
-        f"Downloading {name} ({model.megabytes} MB) from {model.repository} on Hugging Face, into "
+        f"Downloading {name} ({model.megabytes} MB) from {model.repository} on {model.host}, into "
         f"{path.parent}. It was trained on {model.trained_on}. Licence: {model.licence}."
     )
     mend = f"Try again, or put {model.file} in a folder and name that in {FOLDER_VARIABLE}."
@@ -84,6 +102,12 @@ def fetch(name: str) -> Path:
 
 
 def _download(model: Published, folder: str) -> Path:
+    if model.host == "GitHub":
+        address = f"{GITHUB}/{model.repository}/releases/download/{model.revision}/{model.file}"
+        path = Path(folder, model.file)
+        with urllib.request.urlopen(address, timeout=30) as source, path.open("wb") as file:
+            shutil.copyfileobj(source, file)
+        return path
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     from huggingface_hub import hf_hub_download
 

@@ -24,9 +24,13 @@ def crop_ids(crops: Crops) -> np.ndarray:
     for camera, path, checksum, vector in zip(
         crops.camera.tolist(), paths, checksums, crops.features
     ):
-        names = f"{camera}\0{path.rpartition('/')[2]}\0{checksum}".encode(errors="surrogatepass")
-        digest = hashlib.sha256(names if checksum else names + vector.tobytes()).hexdigest()
-        id = (OF_PICTURE if checksum else OF_VECTOR) + digest[:15]
+        id = crop_id(camera, path.rpartition("/")[2], checksum, vector)
         seen[id] += 1
         ids.append(id if seen[id] == 1 else f"{id}-{seen[id]}")
     return np.array(ids)
+
+
+def crop_id(camera: str, name: str, checksum: str, vector: np.ndarray) -> str:
+    names = f"{camera}\0{name}\0{checksum}".encode(errors="surrogatepass")
+    digest = hashlib.sha256(names if checksum else names + vector.tobytes()).hexdigest()
+    return (OF_PICTURE if checksum else OF_VECTOR) + digest[:15]

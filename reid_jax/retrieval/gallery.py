@@ -11,9 +11,11 @@ from reid_jax.errors import UserError, check_choice
 from reid_jax.features import Crops
 from reid_jax.matching.calibration import strangers
 from reid_jax.matching.methods import METHODS, Method, ran_without, shortfalls
+from reid_jax.matching.tracks import Tracks, pooled
 from reid_jax.matching.travel import has_times
 from reid_jax.retrieval.crop_ids import crop_ids
 from reid_jax.retrieval.once import Keep, Once
+from reid_jax.retrieval.origins import Origins
 from reid_jax.retrieval.rankers import Rankers, Scope
 from reid_jax.retrieval.thresholds import Thresholds
 
@@ -38,19 +40,23 @@ class Gallery:
         exact: bool | None = None,
         pictures: "Pictures | None" = None,
         ids: np.ndarray | None = None,
+        origins: Origins | None = None,
         keep: Keep | None = None,
     ) -> None:
         """`train` serves the adaptive methods. `held_out`, of this site, calibrates "no match"."""
         if not 0 < false_match_rate < 1:
             raise UserError(f"The false-match rate is {false_match_rate}; give a share like 0.05.")
         self.crops = crops = crops.checked()
-        self.train = _labelled(train, "train", crops)
+        self.train = (train := _labelled(train, "train", crops)) and pooled(train)
         self.held_out = _labelled(held_out, "held_out", crops)
         self.false_match_rate, self.pictures, self._ids = false_match_rate, pictures, ids
         self.gone: frozenset[int] = frozenset()  # Rows found to have lost their pictures.
 
         methods, self._once = {**METHODS, **(learned or {})}, Once(keep)
-        self.rankers = Rankers(crops, self.train, methods, exact, self._once)
+        self.origins, self.tracks = origins, self._tracks(origins)
+        # What is ranked: a row for each track, and for each crop that is in none.
+        self.pooled = crops = crops if crops.track is None else self.tracks.pooled(crops)
+        self.rankers = Rankers(crops, self.tracks, self.train, methods, exact, self._once)
         self.cameras = self.rankers.cameras
         self.methods = [name for name, m in methods.items() if not m.why_unusable(crops)]
         work = len(crops) ** 2 * (crops.features.shape[1] + PAIR_COST)
@@ -59,7 +65,7 @@ class Gallery:
 
     def default_for(self, query: Crops) -> str:
         """Return `adaptive_time` if the query has a time and the gallery's have proved useful."""
-        if self.default_method == "adaptive" and has_times(query) and has_times(self.crops):
+        if self.default_method == "adaptive" and has_times(query) and has_times(self.pooled):
             travel = self.rankers.ranker("adaptive_time").travel
             if travel and travel.proven:
                 return "adaptive_time"
@@ -68,7 +74,7 @@ class Gallery:
     @property
     def default_methods(self) -> list[str]:
         """Those that any query may get."""
-        return list(dict.fromkeys([self.default_method, self.default_for(self.crops)]))
+        return list(dict.fromkeys([self.default_method, self.default_for(self.pooled)]))
 
     @functools.cached_property
     def ids(self) -> np.ndarray:
@@ -78,8 +84,13 @@ class Gallery:
         return self._once("rows", lambda: dict(zip(self.ids.tolist(), itertools.count()))).get(id)
 
     def rows_in(self, camera: str) -> np.ndarray:
+        """Return the crops that a camera's list can show: one of each track."""
         check_choice("camera", camera, self.cameras)
-        return self.rankers.rows(Scope((camera,)))
+        return self.tracks.shown[self.rankers.rows(Scope((camera,)))]
+
+    def views(self, rows: Sequence[int]) -> Crops:
+        """Return some crops as a search fuses them: each as its whole track."""
+        return self.pooled[self.tracks.of_crop[np.array(rows, int)]]
 
     def picture(self, row: int) -> bytes | None:
         """Return the file that a crop's vector was made from, if it is still at hand."""
@@ -121,9 +132,14 @@ class Gallery:
 
         def make() -> Thresholds:
             kept = self._once.kept("strangers", lambda: {"rows": strangers(people, self.crops)})
-            return Thresholds(self.rankers, people[kept["rows"]])
+            return Thresholds(self.rankers, pooled(people[kept["rows"]]))
 
         return self._once("thresholds", make)
+
+    def _tracks(self, origins: Origins | None) -> Tracks:
+        if self.crops.track is None or origins is None:
+            return Tracks.of(self.crops)
+        return Tracks(**self._once.kept("tracks", lambda: origins.tracks(self.crops)._asdict()))
 
 
 def _labelled(crops: Crops | None, name: str, gallery: Crops) -> Crops | None:

@@ -15,6 +15,7 @@ from reid_jax.labels import codes, natural_order
 from reid_jax.matching.inverted_file import InvertedFile
 from reid_jax.matching.methods import Method, check_usable, method_named
 from reid_jax.matching.rank import Ranked, Ranker, rank, refiner
+from reid_jax.matching.tracks import Tracks
 from reid_jax.retrieval.once import Arrays, Once
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ CANDIDATES, LEARNED_CANDIDATES = 8_000, 800  # From each camera's nearest cells.
 
 
 class Scope(NamedTuple):
-    """The crops that one list ranks. A time window leaves out those with no time."""
+    """What one list ranks. A time window takes what overlaps it, and nothing with no time."""
 
     cameras: tuple[str, ...]
     after: float = -math.inf
@@ -46,12 +47,14 @@ class Rankers:
     def __init__(
         self,
         crops: Crops,
+        tracks: Tracks,
         train: Crops | None,
         methods: Mapping[str, Method],
         exact: bool | None,
         once: Once,
     ) -> None:
-        self.crops, self.train, self.once = crops.anonymous(), train, once
+        """`crops` has a row for each of the tracks. Every row here is one of those."""
+        self.crops, self.tracks, self.train, self.once = crops.anonymous(), tracks, train, once
         self._methods, self._exact = methods, exact
         names = natural_order(crops.camera)
         self.cameras: list[str] = names.tolist()
@@ -71,8 +74,9 @@ class Rankers:
         if len(scope.cameras) == 1 and not scope.has_window:
             return self.slices[scope.cameras[0]]
         inside = np.isin(self.cameras, scope.cameras)[self._camera]
-        if scope.has_window and (time := self.crops.time) is not None:
-            inside &= times.within(time, scope.after, scope.before)
+        if scope.has_window:
+            inside &= times.within(self.tracks.last, after=scope.after)
+            inside &= times.within(self.tracks.first, before=scope.before)
         return self._place[inside]
 
     def rows(self, scope: Scope) -> np.ndarray:

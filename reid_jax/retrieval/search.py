@@ -13,6 +13,7 @@ from reid_jax.errors import UserError, listed
 from reid_jax.features import UNKNOWN, Crops
 from reid_jax.labels import label
 from reid_jax.matching.rank import Ranked
+from reid_jax.matching.tracks import pooled
 from reid_jax.matching.travel import has_times, with_times
 from reid_jax.retrieval.gallery import Gallery
 from reid_jax.retrieval.rankers import Scope
@@ -24,6 +25,8 @@ MAX_VIEWS = 64
 
 
 class Hit(NamedTuple):
+    """A sighting: a track, shown by its most typical crop, or a crop that is in no track."""
+
     rank: int
     row: int  # In the gallery; what `confirm` and `reject` take.
     person: str | None
@@ -33,6 +36,12 @@ class Hit(NamedTuple):
     match: bool | None  # Whether it is within the threshold; None if there is no threshold.
     time: float | None
     id: str  # Unlike the row, it stays the same as the gallery changes.
+    track: str | None
+    first: float | None  # The times at which it begins and ends.
+    last: float | None
+    source: str | None  # Known in a gallery folder.
+    frame: int | None  # The crop's in its video, from 1.
+    box: tuple[int, ...] | None  # And its left, top, width and height there.
 
 
 class Action(NamedTuple):
@@ -56,7 +65,8 @@ class Search:
     ) -> None:
         """`query` is features [views, width], or crops whose cameras and times are known too.
 
-        Lists keep to the times from `after` up to `before`, and leave out `exclude_cameras`.
+        The crops of one track are one view. Lists keep to the times from `after` up to `before`,
+        and leave out `exclude_cameras`.
         """
         self.gallery, self.query = gallery, _query(gallery, query, query_camera, query_time)
         self._chosen = bool(method)
@@ -76,13 +86,13 @@ class Search:
         self.actions: list[Action] = []
 
     def confirm(self, row: int) -> None:
-        """Say that a gallery crop shows the person. It joins the views."""
+        """Say that a gallery crop shows the person. Its whole track joins the views."""
         if len(self.query) + len(self.confirmed) >= MAX_VIEWS:
             raise UserError(f"A search holds up to {MAX_VIEWS} views. Undo one, or start anew.")
         self._decide("confirm", row)
 
     def reject(self, row: int) -> None:
-        """Say that a gallery crop shows someone else. It leaves the lists."""
+        """Say that a gallery crop shows someone else. Its track leaves the lists."""
         self._decide("reject", row)
 
     def mark_absent(self, camera: str) -> None:
@@ -106,19 +116,23 @@ class Search:
 
     @property
     def views(self) -> Crops:
-        confirmed = self.gallery.crops[np.array(self.confirmed, int)]
-        return with_times(self.query) + with_times(confirmed)
+        return with_times(self.query) + with_times(self.gallery.views(self.confirmed))
+
+    def has_decided(self, row: int) -> bool:
+        """Say whether a crop, or another of its track, is confirmed or rejected."""
+        track = self.gallery.tracks.of_crop
+        return any(action.row >= 0 and track[action.row] == track[row] for action in self.actions)
 
     def ranked(self, camera: str | None, count: int) -> Ranked:
         """Return the best rows of a camera or of all, without those already decided."""
         gallery, views, scope = self.gallery, self.views, self._scope(camera)
-        decided, checked = [action.row for action in self.actions], count
+        decided, checked = [action.row for action in self.actions if action.row >= 0], count
         while True:
-            best = gallery.rankers.rank(
-                self.method, views, scope, checked, [*decided, *gallery.gone]
-            )
-            if not gallery.find_gone(best.rows.tolist()):
-                return Ranked(best.rows[:count], best.distances[:count])
+            hidden = gallery.tracks.of_crop[[*decided, *gallery.gone]].tolist()
+            best = gallery.rankers.rank(self.method, views, scope, checked, hidden)
+            rows = gallery.tracks.shown[best.rows]
+            if not gallery.find_gone(rows.tolist()):
+                return Ranked(rows[:count], best.distances[:count])
             checked *= 2
 
     def threshold(self, camera: str | None = None) -> float | None:
@@ -126,23 +140,12 @@ class Search:
         return self.gallery.threshold(self.method, self.views, scope, bool(self.confirmed))
 
     def rank(self, camera: str | None = None, top: int = PAGE) -> list[Hit]:
-        """Return the best crops of one camera, or of every camera."""
+        """Return the best sightings of one camera, or of every camera."""
         if top < 1:
             raise UserError(f"Asked for the top {top}; ask for 1 or more.")
-        crops, ranked = self.gallery.crops, self.ranked(camera, top)
-        threshold = self.threshold(camera)
+        ranked, threshold = self.ranked(camera, top), self.threshold(camera)
         return [
-            Hit(
-                rank=rank,
-                row=row,
-                person=cell(crops.person, row),
-                camera=cell(crops.camera, row),
-                path=cell(crops.path, row),
-                distance=distance,
-                match=None if threshold is None else distance <= threshold,
-                time=cell(crops.time, row),
-                id=cell(self.gallery.ids, row),
-            )
+            _hit(self.gallery, rank, row, distance, threshold)
             for rank, (row, distance) in enumerate(zip(*(each.tolist() for each in ranked)), 1)
         ]
 
@@ -191,7 +194,7 @@ class Search:
     def _decide(self, kind: str, row: int) -> None:
         if not 0 <= row < len(self.gallery.crops):
             raise UserError(f"There is no crop {row}; the gallery has {len(self.gallery.crops):,}.")
-        if any(action.row == row for action in self.actions):
+        if self.has_decided(row):
             raise UserError(f"Crop {row} is already confirmed or rejected. Undo that first.")
         self.actions.append(Action(kind, str(self.gallery.crops.camera[row]), int(row)))
 
@@ -200,6 +203,28 @@ def cell(column: np.ndarray | None, row: int) -> Any:
     """Return a column's entry as JSON and SQLite take it: None where it is unknown."""
     value = None if column is None else column[row].item()
     return None if value == "" or (isinstance(value, float) and math.isnan(value)) else value
+
+
+def _hit(gallery: Gallery, rank: int, row: int, distance: float, threshold: float | None) -> Hit:
+    crops, tracks, origins = gallery.crops, gallery.tracks, gallery.origins
+    frame, box = origins.place(row) if origins else (None, None)
+    return Hit(
+        rank=rank,
+        row=row,
+        person=cell(crops.person, row),
+        camera=cell(crops.camera, row),
+        path=cell(crops.path, row),
+        distance=distance,
+        match=None if threshold is None else distance <= threshold,
+        time=cell(crops.time, row),
+        id=cell(gallery.ids, row),
+        track=cell(crops.track, row),
+        first=cell(tracks.first, tracks.of_crop[row]),
+        last=cell(tracks.last, tracks.of_crop[row]),
+        source=cell(origins.source, row) if origins else None,
+        frame=frame,
+        box=box,
+    )
 
 
 def _check_comparable(bound: float, known: np.ndarray | None) -> None:
@@ -217,7 +242,7 @@ def _query(
 ) -> Crops:
     if not isinstance(query, Crops):
         query = Crops(np.atleast_2d(query), np.full(len(np.atleast_2d(query)), UNKNOWN))
-    query, width = query.checked("The query's `"), gallery.crops.features.shape[1]
+    query, width = pooled(query.checked("The query's `")), gallery.crops.features.shape[1]
     if query.features.shape[1] != width:
         raise UserError(f"A query must be features of shape [views, {width}].")
     if len(query) > MAX_VIEWS:

@@ -18,6 +18,7 @@ class Site(NamedTuple):
     gallery: Gallery
     queries: Crops | None  # A feature file's own.
     log: Callable[[str | None], Log]  # Opens the console's log, at a path or where it belongs.
+    stored: StoredGallery | None = None
 
 
 def open_site(
@@ -33,7 +34,7 @@ def open_site(
             raise UserError(f"{gallery} holds its own pictures. Leave --root out.")
         stored = StoredGallery(gallery)
         run = stored.in_its_precision(Run.load(model)) if model else stored.model
-        return Site(run, stored.open(run, false_match_rate), None, stored.log)
+        return Site(run, stored.open(run, false_match_rate), None, stored.log, stored)
     if not (model or gallery):
         raise UserError("Give --gallery, or as --model a run, whose own gallery is then searched.")
     if not (model or published.path_of(published.DEFAULT).exists()):

@@ -15,7 +15,7 @@ from reid_jax.data.records import Record, Records
 from reid_jax.errors import UserError
 from reid_jax.features import UNKNOWN, Crops
 from reid_jax.labels import codes
-from reid_jax.retrieval.sightings import tracks_by_source
+from reid_jax.matching.tracks import track_numbers
 from reid_jax.retrieval.store import StoredGallery
 from reid_jax.retrieval.store.catalogue import Catalogue, Entry
 
@@ -64,7 +64,8 @@ class Unlabelled:
         if not (entries := gallery.catalogue.entries(with_pictures)):
             raise UserError(f"{gallery.folder} holds no pictures to train on. Add its images.")
         records = Records.of(map(_record, entries))
-        tracks = tracks_by_source(records.track, np.array([entry.source for entry in entries]))
+        numbers = track_numbers(records.crops(), np.array([entry.source for entry in entries]))
+        tracks = np.where(records.track == UNKNOWN, UNKNOWN, numbers.astype(str))
         records = dataclasses.replace(records, track=tracks)
         crops = dataclasses.replace(records.crops(), checksum=records.path)
         known = gallery.known_pairs(crops, np.array([entry.id for entry in entries]))
@@ -112,7 +113,7 @@ class Unlabelled:
 
 
 def _record(entry: Entry) -> Record:
-    time = np.nan if entry.time is None else entry.time
+    time = np.nan if entry.time is None or entry.own_clock else entry.time
     return Record(entry.checksum, UNKNOWN, entry.camera, "train", time, entry.track)
 
 

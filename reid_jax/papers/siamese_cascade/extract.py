@@ -11,7 +11,7 @@ from reid_jax.data.layouts import table
 from reid_jax.data.layouts.listing import HIDDEN, paths_below
 from reid_jax.data.records import Record, Records
 from reid_jax.errors import UserError, check_utf8, import_extra, left_out_note, listed
-from reid_jax.footage.video import SUFFIXES, Video
+from reid_jax.footage.video import SUFFIXES, Video, is_video
 from reid_jax.papers.siamese_cascade.silhouettes import Track, tracks
 from reid_jax.progress import progress_bar
 
@@ -72,7 +72,7 @@ def _clips(source: str, split: str, notes: list[str]) -> list[Clip]:
 
 
 def _is_clip(path: str) -> bool:
-    return path.lower().endswith(SUFFIXES) and "/" not in path and not HIDDEN.search(path)
+    return is_video(path) and "/" not in path and not HIDDEN.search(path)
 
 
 def _extract(clip: Clip, out: files.Path, notes: list[str]) -> Iterator[Record]:

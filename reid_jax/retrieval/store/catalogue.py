@@ -13,9 +13,9 @@ import numpy as np
 from reid_jax.errors import UserError, check_version
 from reid_jax.features import Crops
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 NAME = "gallery.sqlite"
-SCHEMA = f"""
+VERSION_1 = """
 BEGIN;
 CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 CREATE TABLE crops (
@@ -28,9 +28,26 @@ CREATE TABLE crops (
 CREATE TABLE other_sources (id TEXT NOT NULL, source TEXT NOT NULL, PRIMARY KEY (source, id));
 CREATE TABLE vectors (number INTEGER PRIMARY KEY, vector BLOB NOT NULL);
 CREATE TABLE pictures (checksum TEXT PRIMARY KEY, picture BLOB NOT NULL);
-PRAGMA user_version = {FORMAT_VERSION};
+PRAGMA user_version = 1;
 COMMIT;
 """
+TO_VERSION_2 = (
+    *(
+        f"ALTER TABLE crops ADD COLUMN {column}"
+        for column in ("frame INTEGER", "box TEXT NOT NULL DEFAULT ''", "first REAL", "last REAL")
+    ),
+    "ALTER TABLE crops ADD COLUMN own_clock INTEGER NOT NULL DEFAULT 0",
+    """CREATE TABLE videos (
+        number INTEGER PRIMARY KEY, path TEXT NOT NULL, camera TEXT NOT NULL, start REAL,
+        checksum TEXT NOT NULL, stamp TEXT NOT NULL, tracker TEXT
+    )""",
+    """CREATE TABLE tracks (
+        number INTEGER PRIMARY KEY AUTOINCREMENT, video INTEGER NOT NULL, rows BLOB NOT NULL
+    )""",
+    "CREATE INDEX tracks_by_video ON tracks (video)",
+    "CREATE INDEX crops_of_videos ON crops (track) WHERE frame IS NOT NULL",
+    "PRAGMA user_version = 2",
+)
 
 
 class Entry(NamedTuple):
@@ -47,6 +64,12 @@ class Entry(NamedTuple):
     checksum: str  # Of its picture.
     held_out: bool  # As a feature file's `train_held_out`.
     unseen: bool  # A training person whom the model never saw, and who can calibrate.
+    # The rest is known of a crop from a video.
+    frame: int | None = None  # From 1.
+    box: str = ""  # Left, top, width and height, as `--box` takes them.
+    first: float | None = None  # The times of its track's first and last boxes.
+    last: float | None = None
+    own_clock: bool = False  # Its times count from the video's first frame.
 
 
 class Catalogue:
@@ -67,7 +90,7 @@ class Catalogue:
         partial.unlink(missing_ok=True)
         os.close(os.open(partial, os.O_CREAT, 0o600))  # It holds pictures of people.
         with _connected(partial) as database:
-            database.executescript(SCHEMA)
+            database.executescript(VERSION_1)
         partial.replace(self.path)
 
     @contextlib.contextmanager
@@ -75,8 +98,12 @@ class Catalogue:
         """Give a connection whose changes all land, or none of them."""
         self.check_exists()
         with _connected(self.path) as database, database:
-            version = database.execute("PRAGMA user_version").fetchone()[0]
-            check_version(self.path, version, FORMAT_VERSION)
+            check_version(self.path, version := _version(database), FORMAT_VERSION)
+            if version == 1:
+                database.execute("BEGIN IMMEDIATE")
+                for statement in TO_VERSION_2 if _version(database) == 1 else ():
+                    database.execute(statement)
+                database.commit()
             database.execute("PRAGMA secure_delete = ON")
             yield database
 
@@ -101,19 +128,17 @@ class Catalogue:
                 joined += vector
         return np.frombuffer(joined, "<f4").reshape(-1, self.fact("width", 1))
 
-    def searchable(self) -> tuple[Crops, np.ndarray, np.ndarray]:
-        """Return the gallery's crops as they were added, with no person; their ids; and sources."""
-        with self.transaction() as database:  # One statement, so that a writer cannot come between.
-            sql = "SELECT id, source, camera, track, path, checksum, time, vector "
-            sql += "FROM crops JOIN vectors USING (number) WHERE split = 'gallery' ORDER BY number"
-            if not (rows := database.execute(sql).fetchall()):
-                raise UserError(f"{self.path.parent} has no searchable crops. Add some.")
-        *texts, times, vectors = zip(*rows)
-        ids, sources, camera, track, path, checksum = map(np.array, texts)
-        features = np.frombuffer(b"".join(vectors), "<f4").reshape(len(ids), -1)
-        time = np.array(times, float)
-        crops = Crops(features, camera, time=time, path=path, track=track, checksum=checksum)
-        return crops, ids, sources
+    def is_empty(self) -> bool:
+        return not self.query("SELECT 1 FROM crops LIMIT 1")
+
+    def searchable(self) -> tuple[list[Entry], np.ndarray]:
+        """Return the gallery's crops as they were added, and their vectors."""
+        sql = f"SELECT {', '.join(Entry._fields)}, vector FROM crops JOIN vectors USING (number) "
+        # One statement, so that a writer cannot come between.
+        if not (rows := self.query(sql + "WHERE split = 'gallery' ORDER BY number")):
+            raise UserError(f"{self.path.parent} has no searchable crops. Add some.")
+        vectors = np.frombuffer(b"".join(row[-1] for row in rows), "<f4").reshape(len(rows), -1)
+        return [Entry._make(row[:-1]) for row in rows], vectors
 
     def last_crop(self) -> int:
         """Return the number of the crop that came last. No number is used twice."""
@@ -142,35 +167,6 @@ class Catalogue:
         )
         return {id for rows in found for (id,) in rows}
 
-    def insert(
-        self,
-        entries: Sequence[Entry],
-        vectors: np.ndarray,
-        pictures: Iterable[bytes | None],
-        model: str,
-    ) -> None:
-        sql = f"INSERT INTO crops VALUES (NULL{', ?' * len(Entry._fields)})"
-        with self.transaction() as database:
-            for entry, vector, picture in zip(
-                entries, np.ascontiguousarray(vectors, "<f4"), pictures
-            ):
-                number = database.execute(sql, entry).lastrowid
-                database.execute("INSERT INTO vectors VALUES (?, ?)", (number, vector.data))
-                if picture:
-                    row = entry.checksum, picture
-                    database.execute("INSERT OR IGNORE INTO pictures VALUES (?, ?)", row)
-            _set_facts(database, model=model, width=vectors.shape[1])
-
-    def delete(self, entries: Sequence[Entry]) -> None:
-        with self.transaction() as database:
-            keys = [(entry.id, entry.split) for entry in entries]
-            database.executemany("DELETE FROM crops WHERE id = ? AND split = ?", keys)
-            database.execute("DELETE FROM other_sources WHERE id NOT IN (SELECT id FROM crops)")
-            database.execute("DELETE FROM vectors WHERE number NOT IN (SELECT number FROM crops)")
-            database.execute(
-                "DELETE FROM pictures WHERE checksum NOT IN (SELECT checksum FROM crops)"
-            )
-
     def replace_vectors(self, vectors: np.ndarray, unseen: np.ndarray, model: str) -> None:
         """Give every crop, in the order of `entries`, another model's vector."""
         with self.transaction() as database:
@@ -196,6 +192,45 @@ class Catalogue:
 
     def is_gone(self, crop: Crops, id: str | None) -> bool:
         return not self.known([str(id)], "gallery")[0]
+
+
+def columns(entries: Sequence[Entry]) -> dict[str, np.ndarray]:
+    """Return an array for each field. A number that is not known is NaN, or for a frame 0."""
+    cells = dict(zip(Entry._fields, zip(*entries)))
+    kinds: dict[str, type] = dict.fromkeys(("time", "frame", "first", "last"), float)
+    kinds |= dict.fromkeys(("held_out", "unseen", "own_clock"), bool)
+    arrays: dict[str, np.ndarray] = {
+        name: np.array(cells.get(name, ()), kinds.get(name, str)) for name in Entry._fields
+    }
+    return arrays | {"frame": np.nan_to_num(arrays["frame"]).astype(int)}
+
+
+def insert_crops(
+    database: sqlite3.Connection,
+    entries: Sequence[Entry],
+    vectors: np.ndarray,
+    pictures: Iterable[bytes | None],
+    model: str,
+) -> None:
+    sql = f"INSERT INTO crops VALUES (NULL{', ?' * len(Entry._fields)})"
+    for entry, vector, picture in zip(entries, np.ascontiguousarray(vectors, "<f4"), pictures):
+        number = database.execute(sql, entry).lastrowid
+        database.execute("INSERT INTO vectors VALUES (?, ?)", (number, vector.data))
+        if picture:
+            row = entry.checksum, picture
+            database.execute("INSERT OR IGNORE INTO pictures VALUES (?, ?)", row)
+    _set_facts(database, model=model, width=vectors.shape[1])
+
+
+def delete_crops(database: sqlite3.Connection, ids_and_splits: Sequence[tuple[str, str]]) -> None:
+    database.executemany("DELETE FROM crops WHERE id = ? AND split = ?", ids_and_splits)
+    database.execute("DELETE FROM other_sources WHERE id NOT IN (SELECT id FROM crops)")
+    database.execute("DELETE FROM vectors WHERE number NOT IN (SELECT number FROM crops)")
+    database.execute("DELETE FROM pictures WHERE checksum NOT IN (SELECT checksum FROM crops)")
+
+
+def _version(database: sqlite3.Connection) -> int:
+    return database.execute("PRAGMA user_version").fetchone()[0]
 
 
 def _set_facts(database: sqlite3.Connection, **facts: object) -> None:

@@ -21,15 +21,15 @@ from reid_jax.matching.rank import refiner
 from reid_jax.matching.travel import has_times
 from reid_jax.retrieval.gallery import Gallery
 from reid_jax.retrieval.once import Arrays
+from reid_jax.retrieval.origins import Origins
 from reid_jax.retrieval.rankers import refinement_name
-from reid_jax.retrieval.store.catalogue import Catalogue, Entry
+from reid_jax.retrieval.store.catalogue import Catalogue, columns
 
-PREFIX = "index-2-"  # Raise the number when the arrays, or how they are made, change.
+PREFIX = "index-3-"  # Raise the number when the arrays, or how they are made, change.
 # New crops are linked in under the old whitening and thresholds until the gallery has grown by this
 # share. Below the size, starting afresh takes only a moment.
 REFIT_GROWTH, ALWAYS_REFIT = 0.2, 2_000
 NAMES = "names.txt"  # Of the arrays in a folder.
-COLUMNS = ("id", "camera", "time", "track", "path", "person", "checksum", "held_out", "unseen")
 
 
 # What reading an index raises if a writer has just replaced it, or a power cut has spoiled it.
@@ -46,10 +46,11 @@ class Index:
         self.fitted = int(facts["fitted"])  # The gallery's size when it was last refined afresh.
 
     def gallery(self, **options: Any) -> Gallery:
-        people = _crops(self.train)
+        people = crops_of(self.train)
         train, unseen = people[~self.train["held_out"]], people[self.train["unseen"]]
-        crops, ids = _crops(self.searched), self.searched["id"]
-        return Gallery(crops, train=train, held_out=unseen, ids=ids, keep=self.keep, **options)
+        crops, ids = crops_of(self.searched), self.searched["id"]
+        options |= {"ids": ids, "origins": Origins.of(self.searched), "keep": self.keep}
+        return Gallery(crops, train=train, held_out=unseen, **options)
 
     def keep(self, name: str, make: Callable[[], Arrays]) -> Arrays:
         with contextlib.suppress(*UNREADABLE):
@@ -98,11 +99,13 @@ def update(gallery: Path, catalogue: Catalogue) -> Index:
 
 def _build(folder: Path, catalogue: Catalogue, old: Index | None) -> None:
     since = old.last_crop if old else 0
-    searched, train = (_read(catalogue, split, since) for split in ("gallery", "train"))
-    searched, rows = _by_camera([old.searched, searched] if old else [searched])
+    added, train = (_read(catalogue, split, since) for split in ("gallery", "train"))
+    searched, rows = _by_camera([old.searched, added] if old else [added])
     if old:
         train = {name: np.concatenate([old.train[name], train[name]]) for name in train}
     if old and not ALWAYS_REFIT < len(rows) <= (1 + REFIT_GROWTH) * old.fitted:
+        old = None
+    if old and _extends_a_track(old.searched, added):
         old = None
     facts = {"model": catalogue.fact("model", ""), "last_crop": catalogue.last_crop()}
     _save(folder / "facts", facts | {"fitted": old.fitted if old else len(rows)})
@@ -117,15 +120,23 @@ def _build(folder: Path, catalogue: Catalogue, old: Index | None) -> None:
             gallery.prepare(name)
 
 
+def _extends_a_track(old: Arrays, new: Arrays) -> bool:
+    def tracks(crops: Arrays) -> set[tuple[str, ...]]:
+        rows = crops["track"] != ""
+        return set(zip(*(crops[name][rows].tolist() for name in ("source", "camera", "track"))))
+
+    return not tracks(new).isdisjoint(tracks(old))
+
+
 def _carry_over(before: Gallery, now: Gallery, index: Index, rows: np.ndarray) -> None:
     """Link in the new crops, and calibrate against them alone. `rows` has the old ones first."""
-    old = rows[: len(before.crops)]
-    names = ["adaptive", "adaptive_time"][: 1 + has_times(before.crops)]
+    old = now.tracks.of_crop[rows[before.tracks.shown]]
+    names = ["adaptive", "adaptive_time"][: 1 + has_times(before.pooled)]
     for name in names if now.default_method == "adaptive" else ():
         method, refined = METHODS[name], before.rankers.ranker(name).refined
         assert refined
-        refined = refined._replace(centring=refined.centring.grown(now.crops, old))
-        refined = refiner(method, now.train).extend(refined, now.crops.anonymous(), old)
+        refined = refined._replace(centring=refined.centring.grown(now.pooled, old))
+        refined = refiner(method, now.train).extend(refined, now.pooled.anonymous(), old)
         _save(index.folder / refinement_name(method), refined.arrays())
     if (earlier := before.thresholds()) and (thresholds := now.thresholds()):
         for name in set(now.default_methods) & set(before.default_methods):
@@ -134,11 +145,9 @@ def _carry_over(before: Gallery, now: Gallery, index: Index, rows: np.ndarray) -
 
 def _read(catalogue: Catalogue, split: str, since: int) -> Arrays:
     where = "number > ? AND split = ?", since, split
-    entries = catalogue.entries(*where)
-    cells = dict(zip(Entry._fields, zip(*entries)))
-    kinds = {"time": float, "held_out": bool, "unseen": bool}
-    columns = {name: np.array(cells.get(name, ()), kinds.get(name, str)) for name in COLUMNS}
-    return {"features": catalogue.vectors(*where), **columns}
+    arrays = columns(catalogue.entries(*where))
+    del arrays["split"]
+    return {"features": catalogue.vectors(*where), **arrays}
 
 
 def _by_camera(parts: list[Arrays]) -> tuple[Arrays, np.ndarray]:
@@ -154,7 +163,7 @@ def _by_camera(parts: list[Arrays]) -> tuple[Arrays, np.ndarray]:
     return joined, rows
 
 
-def _crops(arrays: Arrays) -> Crops:
+def crops_of(arrays: Arrays) -> Crops:
     known = {
         n: arrays[n] for n in ("track", "path", "person", "checksum") if (arrays[n] != "").any()
     }

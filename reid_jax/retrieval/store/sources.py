@@ -1,16 +1,19 @@
-"""What a folder, a CSV or a feature file brings to a stored gallery."""
+"""What the videos, folders, CSV files and feature files that a user names bring to a gallery."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from reid_jax import files
+from reid_jax import files, times
 from reid_jax.data.dataset import Dataset
 from reid_jax.data.layouts import read_dataset
 from reid_jax.errors import UserError
 from reid_jax.features import UNKNOWN, Crops, FeatureSet
+from reid_jax.footage.clips import Clip, clips_in, settled
+from reid_jax.footage.mot import is_box_file
 from reid_jax.retrieval.pictures import PicturesInFolder, checksum_of, pictures_of
+from reid_jax.retrieval.search import Time
 
 FEATURE_FILES = (".npz", ".mat")
 
@@ -90,6 +93,27 @@ class Source:
             return crops
         self.notes.append(f"Left out {(~kept).sum():,} {others}.")
         return crops[kept]
+
+
+def read_sources(
+    paths: Sequence[files.PathLike],
+    as_gallery: bool,
+    skip_bad_images: bool,
+    camera: str | None,
+    start: Time | None,
+    detector: object,
+) -> tuple[list[Source], list[Clip]]:
+    """Return the sources of crops, and the videos. One that has videos brings only those."""
+    sources, clips = [], []
+    for path in paths:
+        clips += (found := clips_in(path))
+        sources += [] if found else [Source(path, as_gallery, skip_bad_images)]
+    if detector is not None and not clips:
+        raise UserError("--detector applies to videos, and none was given. Leave it out.")
+    boxes = str(files.absolute(str(detector))) if is_box_file(detector) else ""
+    return sources, settled(
+        clips, camera, None if start is None else times.typed(start, "start"), boxes
+    )
 
 
 def _joined(parts: list[Crops]) -> Crops:
