@@ -83,8 +83,7 @@ class Dataset:
         return (self.records.person != UNKNOWN) & ~self._is_distractor()
 
     def as_gallery(self) -> Self:
-        records = dataclasses.replace(self.records, split=np.full(len(self), "gallery"))
-        return dataclasses.replace(self, records=records)
+        return dataclasses.replace(self, records=self._each_once().records.as_split("gallery"))
 
     def noting(self, message: str) -> Self:
         return dataclasses.replace(self, notes=(*self.notes, message))
@@ -107,15 +106,16 @@ class Dataset:
         rest = self[~rows].leaving_out(reason, dropped.path.tolist())
         return rest.leaving_out("mask(s) of those", masks)
 
-    def split_anew(self, seed: int, test_people: int = 0) -> Self:
+    def split_anew(self, seed: int, test_people: int = 0, whole_tracks: bool = True) -> Self:
         """Return the data with a random split by person, in place of any that it had."""
-        kept = self.without(self._is_distractor(), "distractor(s), who are no one person")
+        once = self._each_once()
+        kept = once.without(once._is_distractor(), "distractor(s), who are no one person")
         records = kept.records
         if records.people_on_both_sides():  # As MSMT17 numbers them.
             person = np.where(records.split == "train", "train_", "test_") + records.person
             person[records.person == UNKNOWN] = UNKNOWN
             records = dataclasses.replace(records, person=person)
-        records = split_by_person(records, seed, test_people)
+        records = split_by_person(records, seed, test_people, whole_tracks)
         split = dataclasses.replace(kept, records=records, distractors=(), seeded_split=True)
         return split.noting(f"Split by person with seed {seed}.")
 
@@ -184,6 +184,13 @@ class Dataset:
     def decodable(self) -> Self:
         """Refuse bad images before long work, unless `prepare` has already."""
         return self if self.folder.vouched else self.checked(skip_bad_images=False)
+
+    def _each_once(self) -> Self:
+        """Drop the queries whose files are listed in the gallery too, as those of MARS are."""
+        path, split = self.records.path, self.records.split
+        gallery, twice = set(path[split == "gallery"].tolist()), split == "query"
+        twice[twice] = [each in gallery for each in path[twice].tolist()]
+        return self[~twice]
 
     def _is_distractor(self) -> np.ndarray:
         records = self.records

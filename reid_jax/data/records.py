@@ -11,6 +11,7 @@ import numpy as np
 from reid_jax.errors import UserError
 from reid_jax.features import CHECKSUM_DIGITS, SPLITS, UNKNOWN, Crops, Rows
 from reid_jax.labels import codes, groups, natural_order
+from reid_jax.matching.tracks import track_numbers
 
 MIN_HELD_OUT_PEOPLE = 10
 
@@ -42,6 +43,10 @@ class Records:
         columns = list(zip(*rows)) or [()] * len(Record._fields)
         return cls(*map(np.array, columns, typing.get_type_hints(Record).values()))
 
+    @classmethod
+    def joined(cls, parts: Iterable["Records"]) -> Self:
+        return cls(*map(np.concatenate, zip(*(vars(each).values() for each in parts))))
+
     def __len__(self) -> int:
         return len(self.path)
 
@@ -50,6 +55,9 @@ class Records:
 
     def rows(self) -> list[Record]:
         return list(map(Record, *(column.tolist() for column in vars(self).values())))
+
+    def as_split(self, name: str) -> Self:
+        return dataclasses.replace(self, split=np.full(len(self), name))
 
     def people_on_both_sides(self) -> list[str]:
         """Return the names that occur both in training and in the test."""
@@ -76,15 +84,21 @@ class Records:
         return {name: crops[rows] for name in SPLITS if (rows := self.split == name).any()}
 
 
-def split_by_person(records: Records, seed: int, test_people: int = 0) -> Records:
+def split_by_person(
+    records: Records, seed: int, test_people: int = 0, whole_tracks: bool = True
+) -> Records:
     """Give `test_people` random people (by default half) to the test, and the rest to training.
 
     With two cameras, the first gives the queries and the second the gallery. Otherwise each test
     person gives one query from each camera that has another image of them left for the gallery.
-    Crops with no person are gallery, and take no part in the draw.
+    Crops with no person are gallery, and take no part in the draw. With `whole_tracks`, a track
+    counts as one image, and so stays on one side.
     """
     rng = np.random.default_rng(seed)
     by_path = np.argsort(records.path)  # So that the order of the rows changes nothing.
+    track = track_numbers(records.crops()) if whole_tracks else np.arange(len(records))
+    first = by_path[np.unique(track[by_path], return_index=True)[1]]  # It stands for its track.
+    by_path = by_path[first[track[by_path]] == by_path]
     by_path = by_path[records.person[by_path] != UNKNOWN]
     people = [by_path[rows] for rows in groups(codes(records.person[by_path]))]
     if test_people > len(people):
@@ -102,7 +116,7 @@ def split_by_person(records: Records, seed: int, test_people: int = 0) -> Record
             split[spare] = "query"
         elif len(rows) > 1:  # One image a camera: all but one can be queries.
             split[rng.permutation(rows)[1:]] = "query"
-    return dataclasses.replace(records, split=split)
+    return dataclasses.replace(records, split=split[first[track]])
 
 
 def held_out_rows(person: np.ndarray, share: float, seed: int) -> np.ndarray:

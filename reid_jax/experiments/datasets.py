@@ -41,10 +41,14 @@ class DataSettings:
         check_range("data", self, held_out=(0, 0.9), generated_people=(6, 100_000), **counts)
 
 
-def open_dataset(data: DataSettings, workdir: files.Path) -> Dataset:
+def open_dataset(data: DataSettings, workdir: files.Path, whole_tracks: bool = True) -> Dataset:
     root = data.root or _generate(data, workdir)
     dataset = load_dataset(
-        root, seed=data.split_seed, test_people=data.test_people, layout=data.layout
+        root,
+        seed=data.split_seed,
+        test_people=data.test_people,
+        layout=data.layout,
+        whole_tracks=whole_tracks,
     )
     if not dataset.identified().any():
         raise UserError(f"{root} names no person, and a run needs labels. Add a `person` column.")
@@ -52,11 +56,11 @@ def open_dataset(data: DataSettings, workdir: files.Path) -> Dataset:
         dataset = dataset.noting("The data is generated pedestrians, not real people.")
     _refuse_copied_images(dataset)
     if data.resplit and not dataset.seeded_split:
-        dataset = dataset.split_anew(data.split_seed, data.test_people)
+        dataset = dataset.split_anew(data.split_seed, data.test_people, whole_tracks)
     if data.validation:
         test = dataset.records.split != "train"
         dataset = dataset.without(test, "test image(s)").split_anew(
-            data.validation_seed, data.validation
+            data.validation_seed, data.validation, whole_tracks
         )
         dataset = dataset.noting(f"Scoring {data.validation} of the training people, not the test.")
     if data.skip_bad_images:

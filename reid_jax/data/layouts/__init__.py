@@ -9,6 +9,7 @@ from reid_jax.data.dataset import Dataset, Folder
 from reid_jax.data.layouts import (
     cuhk03,
     listed_crops,
+    mars,
     msmt17,
     prepared,
     split_folders,
@@ -26,6 +27,7 @@ LAYOUTS: dict[str, Callable[[files.Path], Dataset | None]] = {
     "csv": table.read,
     "prepared": prepared.read,
     "msmt17": msmt17.read,
+    "mars": mars.read,
     "split_folders": split_folders.read,
     "viper": two_cameras.read_viper,
     "cuhk01": two_cameras.read_cuhk01,
@@ -33,7 +35,7 @@ LAYOUTS: dict[str, Callable[[files.Path], Dataset | None]] = {
 }
 KNOWN = (
     "a CSV with the columns path, person and camera; the output of `reid-jax prepare`; MSMT17; "
-    "a folder for each split, as in Market-1501; VIPeR; CUHK01; CUHK03"
+    "MARS; a folder for each split, as in Market-1501; VIPeR; CUHK01; CUHK03"
 )
 MAX_SUBFOLDERS = 32  # A folder with more is not the parent of a data set.
 
@@ -45,10 +47,13 @@ def load_dataset(
     test_people: int = 0,
     allow_unlabelled: bool = False,
     layout: str = "",
+    whole_tracks: bool = True,
 ) -> Dataset:
     """Read a data set, and give a seeded split to one that has none."""
     dataset = read_dataset(root, allow_unlabelled=allow_unlabelled, layout=layout)
-    return dataset.split_anew(seed, test_people) if (dataset.records.split == "").any() else dataset
+    if (dataset.records.split == "").any():
+        return dataset.split_anew(seed, test_people, whole_tracks)
+    return dataset
 
 
 def read_dataset(

@@ -10,6 +10,7 @@ BENCHMARKS = {
     (14_097, 1_400, 700): "CUHK03-NP (detected)",
     (14_096, 1_400, 700): "CUHK03-NP (labeled)",
     (51_035, 1_678, 200): "VeRi-776",
+    (1_282_116, 114_493, 626): "MARS",  # Its queries are in its gallery too.
     # These come with no split.
     (1_264, 0, 632): "VIPeR",
     (3_884, 0, 971): "CUHK01",
