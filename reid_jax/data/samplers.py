@@ -11,6 +11,7 @@ import numpy as np
 from reid_jax.components import Part
 from reid_jax.errors import UserError
 from reid_jax.labels import groups
+from reid_jax.matching.clips import Frames
 
 Batch = dict[str, np.ndarray]  # `rows` names the items to fetch; every array leads with the batch.
 
@@ -122,11 +123,37 @@ class AcrossCameras(PKSampler):
         return np.resize(np.concatenate(cameras)[in_turn], self.images)
 
 
+class AcrossTracks(PKSampler):
+    """Each person's images come from as many of their tracks as can be, long or short alike.
+
+    Those that must share a track come from different parts of it. An epoch is a pass over tracks.
+    """
+
+    def __init__(
+        self,
+        person: np.ndarray,
+        track: np.ndarray,
+        people_per_batch: int,
+        images_per_person: int,
+        seed: int,
+    ) -> None:
+        super().__init__(person, people_per_batch, images_per_person, seed)
+        self.frames = Frames.of(track)
+        self.batches_per_epoch = len(self.frames.sizes) / (people_per_batch * images_per_person)
+
+    def _images(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        drawn = super()._images(np.unique(self.frames.track[rows]), rng)
+        tracks, counts = np.unique(drawn, return_counts=True)
+        clips = [self.frames.clips(tracks[counts == n], n, rng) for n in np.unique(counts)]
+        return np.concatenate(clips, axis=None)
+
+
 SAMPLERS: dict[str, Callable[..., Any]] = {
     "people": PKSampler,
     "images": RandomImages,
     "identity_epochs": IdentityEpochs,
     "across_cameras": AcrossCameras,
+    "tracks": AcrossTracks,
 }
 
 

@@ -125,11 +125,12 @@ class Backbone(nn.Module):
         train: bool = False,
         camera: Array | None = None,
         person: Array | None = None,
+        frames: int = 1,
     ) -> Outputs:
         """Run on floats from 0 to 1, [batch, height, width, 3], at the architecture's size.
 
         `camera` is each image's place in the architecture's `cameras`. With `classes`, `person`
-        is its class.
+        is its class. Each run of `frames` images is a clip, which the head gets the mean of.
         """
         a = self.architecture
         trunk, pooling, head = a.parts()
@@ -144,6 +145,11 @@ class Backbone(nn.Module):
             maps = x if x.ndim == 4 else None
             pooled = x if maps is None else apply_part(pooling, "pool", maps, **offered)
             pooled = pooled.astype(jnp.float32)
+            if frames > 1:
+                pooled, maps = jax.tree.map(
+                    lambda x: x.reshape(-1, frames, *x.shape[1:]).mean(1), (pooled, maps)
+                )
+                person, offered["camera"] = jax.tree.map(lambda x: x[::frames], (person, camera))
             labels = {"person": person, "classes": self.classes}
             x = apply_part(head, "head", pooled, width=a.head_width, maps=maps, **labels, **offered)
         feature, logits = x if isinstance(x, tuple) else (x, None)

@@ -16,6 +16,7 @@ from reid_jax.data.augment import augment
 from reid_jax.data.feeds import Source
 from reid_jax.errors import UserError, listed
 from reid_jax.labels import codes, natural_order
+from reid_jax.matching.clips import Frames
 from reid_jax.models.backbone import Architecture, Backbone, Outputs
 from reid_jax.progress import note
 from reid_jax.settings import part
@@ -42,7 +43,9 @@ class BackboneTask:
         dtype: Any,
         cameras: np.ndarray | None = None,
         validation: Validation | None = None,
+        frames: Frames | None = None,
     ) -> None:
+        """Without `frames`, each crop is a track of its own."""
         self.source, self.seed, self.validation = source, seed, validation
         cameras = np.full(len(people), "") if cameras is None else cameras
         if settings.sees_cameras and not settings.cameras:
@@ -54,10 +57,12 @@ class BackboneTask:
         classes = int(self._person.max(initial=-1)) + 1
         if classes < 2:
             raise UserError(f"Training needs at least 2 people; the train split has {classes}.")
+        self._frames = frames or Frames.of(np.arange(len(people)))
         self._sampler = samplers.Checked(
             settings.sampler_part(),
             person=self._person,
             camera=self._camera,
+            track=self._frames.track,
             people_per_batch=settings.people_per_batch,
             images_per_person=settings.images_per_person,
             seed=seed,
@@ -95,6 +100,10 @@ class BackboneTask:
     def sample(self, step: int) -> samplers.Batch:
         count = self.settings.replicas
         rows = np.concatenate([self._sampler(step * count + each) for each in range(count)])
+        if (length := self.settings.clip_frames) > 1:
+            rng = np.random.default_rng([self.seed, step, 1])  # Apart from the sampler's draws.
+            clips = self._frames.clips(self._frames.track[rows], length, rng)
+            rows = clips.ravel().astype(np.int32)
         columns = {"person": self._person, "camera": self._camera, "known": self._models_camera}
         return {"rows": rows} | {name: column[rows] for name, column in columns.items()}
 
@@ -125,7 +134,8 @@ class BackboneTask:
     def _replica_loss(
         self, variables: Variables, batch: dict[str, Array], key: Array, step: Array
     ) -> tuple[Array, tuple[Variables, Metrics]]:
-        settings, person = self.settings, batch["person"]
+        settings = self.settings
+        person, camera = (batch[name][:: settings.clip_frames] for name in ("person", "camera"))
         augment_key, dropout_key = jax.random.split(key)
         images = augment(augment_key, batch["items"], settings.size, settings.augment)
         mutable = [name for name in variables if name not in ("params", BEST)]
@@ -133,15 +143,16 @@ class BackboneTask:
             variables,
             images,
             train=True,
-            person=person,
+            person=batch["person"],
             camera=batch["known"],
+            frames=settings.clip_frames,
             mutable=mutable,
             rngs=dropout_key,
         )
         outputs, changed = applied
         applied = self._objective.apply(
             {name: each[LOSSES] for name, each in variables.items() if LOSSES in each},
-            **self._offered(outputs, person, batch["camera"], step),
+            **self._offered(outputs, person, camera, step),
             mutable=mutable,
             rngs=jax.random.fold_in(dropout_key, 1),
         )

@@ -29,8 +29,12 @@ class BackboneSettings(Optimisation, Architecture):
     epochs: float = 0.0  # The length in passes over the data, in place of `steps`.
     people_per_batch: int = 16  # Someone with too few images fills their share by repeating them.
     images_per_person: int = 4  # Of each of those.
-    # Empty is `people`, or `images` with no triplet loss. Or `identity_epochs`, `across_cameras`.
+    # Empty is `tracks` where the data has them, and otherwise `people`, or `images` with no triplet
+    # loss. Or `identity_epochs`, `across_cameras`.
     sampler: Component = ""
+    # Above 1, each image that is drawn becomes a clip: this many frames of its track, averaged
+    # before the head.
+    clip_frames: int = 1
     # Batches that train side by side, each with its own batch statistics and hard mining. 0 is one
     # for each device. With 1, the devices share one batch.
     replicas: int = 1
@@ -55,6 +59,7 @@ class BackboneSettings(Optimisation, Architecture):
         shares |= dict.fromkeys(("dropout", "drop_path"), (0, 0.99))
         counts = dict.fromkeys(("epochs", "margin", "replicas", "validations"), (0, math.inf))
         counts |= {"people_per_batch": (2, math.inf), "images_per_person": (1, math.inf)}
+        counts["clip_frames"] = (1, math.inf)
         check_range("backbone", self, **shares, **counts)
         if not list(terms(self.used_losses)):
             raise UserError("backbone.losses is empty. Name at least one.")
@@ -69,8 +74,19 @@ class BackboneSettings(Optimisation, Architecture):
         return tuple(each for each in self.losses if each.partition("(")[0] != dropped)
 
     def sampler_part(self) -> Part:
-        usual = "images" if self.triplet == "none" else "people"
-        return components.find("backbone.sampler", self.sampler or usual, SAMPLERS)
+        return components.find("backbone.sampler", self.sampler or self._crop_sampler, SAMPLERS)
+
+    def on_tracks(self) -> Self:
+        """Return the settings for data with tracks. An empty sampler is left to mean that of crops.
+
+        So a stage's key tells the two apart, and naming that one finds the stages that it trained.
+        """
+        named = "" if self.sampler == self._crop_sampler else self.sampler or "tracks"
+        return dataclasses.replace(self, sampler=named)
+
+    @property
+    def _crop_sampler(self) -> str:
+        return "images" if self.triplet == "none" else "people"
 
     def sized(self, batches_per_epoch: float) -> Self:
         """Return the settings as they are trained: in steps, and scaled to the replicas.
