@@ -146,7 +146,7 @@ def _publish(outcome: Outcome, pipeline: Pipeline, name: str) -> None:
         "models": provenance.models(pipeline),
         "fingerprints": provenance.fingerprints(pipeline),
         "data": data,
-        "notes": record.notes,
+        "notes": [*pipeline.unused_column_notes(), *record.notes],
         "steps_trained": record.steps_trained,
     }
     subject = config.model or config.recipe or "demo"

@@ -248,7 +248,7 @@ def test_the_results_say_what_a_method_ran_without():
     arrays = feature_arrays()
     assert not score(arrays, ["cmc"], ADAPTIVE)["meta"]["notes"]
     untrained = {key: value for key, value in arrays.items() if "train" not in key}
-    (note,) = score(untrained, ["cmc"], ADAPTIVE[:2])["meta"]["notes"]
+    note, _ = score(untrained, ["cmc"], ADAPTIVE[:2])["meta"]["notes"]
     assert note.startswith("adaptive_local ran without whitening")
 
 

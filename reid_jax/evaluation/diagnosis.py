@@ -29,6 +29,7 @@ def query_rows(query: Crops, sums: Mapping[str, MetricSums]) -> Iterator[dict[st
     scored = np.isfinite(next(iter(by_method.values()))[..., 0])
     names = np.arange(len(query)) if query.path is None else query.path
     labels = {"query": names, "person": query.people, "camera": query.camera}
+    labels |= {} if query.track is None else {"track": query.track}
     columns = {name: column.tolist() for name, column in labels.items()}
     figures = {name: means.round(4).tolist() for name, means in by_method.items()}
     for row, k in np.argwhere(scored).tolist():

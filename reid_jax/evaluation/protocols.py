@@ -33,9 +33,12 @@ class Rules:
     cameras: tuple[str, ...] = ()  # Keep FSP and VSP to these.
     shared_people: int = 0  # Or to the largest set of cameras that shares this many people.
     more_views: bool = False  # Fill the gaps in the queries with gallery crops.
+    tracks: bool = True  # Where the data has tracks, score their means. False scores each crop.
+    frames_per_track: int = 0  # Use at most this many of each, evenly spaced. 0 is all.
 
     def __post_init__(self) -> None:
-        counts = dict.fromkeys(("max_query_cameras", "min_people", "shared_people"), (0, math.inf))
+        names = ("max_query_cameras", "min_people", "shared_people", "frames_per_track")
+        counts = dict.fromkeys(names, (0, math.inf))
         check_range("eval", self, gallery_cameras=(1, math.inf), **counts)
 
 

@@ -10,6 +10,8 @@ from reid_jax.evaluation import results
 from reid_jax.evaluation.coverage import CameraCoverage
 from reid_jax.evaluation.protocols import PROTOCOLS, Rules, Unsupported
 from reid_jax.evaluation.results_file import results_content
+from reid_jax.evaluation.units import as_scored
+from reid_jax.evaluation.unused_columns import columns_of, read_by, unused_notes
 from reid_jax.features import FeatureSet
 from reid_jax.matching.methods import (
     GRUS,
@@ -55,14 +57,14 @@ def score(
         if isinstance(features, Mapping)
         else FeatureSet.load(features)
     )
-    data = data.normalized() if normalize else data
-    data = data.with_more_views(seed) if settings.more_views else data
+    notes = list(data.notes)
+    data = as_scored(data, settings, seed, notes.append, normalize)
     coverage = CameraCoverage.of(data.labelled("query"), data.labelled("gallery"))
     chosen = {name: method_named(name) for name in methods}
     check_usable(chosen, data["gallery"])
 
     all_trials = []
-    notes = [*data.notes, *shortfalls(chosen, data.training(held_out=False))]
+    notes += shortfalls(chosen, data.training(held_out=False))
     for name in dict.fromkeys(protocols or USUAL_PROTOCOLS):
         try:
             all_trials.append(PROTOCOLS[name](coverage, settings, seed))
@@ -71,6 +73,7 @@ def score(
                 raise UserError(f"{data.name}: {reason}") from None
             notes.append(f"{name.upper()} was left out. {reason}")
     sums = results.evaluate(data, all_trials, chosen, rerank, notes.append)
+    notes += unused_notes(columns_of(data) - read_by(chosen.values()))
     config = {"methods": methods, "rerank": rerank, "normalize": normalize, "seed": seed}
     meta = {
         "config": config | dataclasses.asdict(settings),

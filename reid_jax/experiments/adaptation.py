@@ -7,6 +7,7 @@ import numpy as np
 
 from reid_jax import devices, files
 from reid_jax.evaluation import results
+from reid_jax.evaluation.unused_columns import read_by
 from reid_jax.experiments.config import Config
 from reid_jax.experiments.outcome import Outcome
 from reid_jax.experiments.pipeline import NotTrained, Pipeline
@@ -109,12 +110,15 @@ def measure(pipeline: Pipeline) -> Outcome:
         )
         methods = {name: method_named(name) for name in config.eval.methods or METHODS}
         usable = {name: m for name, m in methods.items() if not m.why_unusable(gallery)}
+        record.columns_read |= read_by(usable.values())
         sums = results.evaluate(test, [trials], usable, config.eval.rerank, record.note)
         return [{"model": model, **row} for row in results.rows(sums, config.eval.rerank)]
 
     rows = scored(pipeline.features, "before")
     site = Unlabelled.of(pipeline.dataset.split("train"))
     adapted = adapt(site, pipeline.model, config, pipeline.workdir, pipeline.eval_only)
+    if config.adapt.times:
+        record.columns_read.add("time")
     record.steps_trained += adapted.steps_trained
     record.note(adapted.verdict)
     for role in (*GRUS, "home_features"):  # They belong to the starting model.

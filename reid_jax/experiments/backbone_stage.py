@@ -8,10 +8,14 @@ import numpy as np
 from reid_jax import devices, files
 from reid_jax.data.dataset import Dataset
 from reid_jax.data.feeds import Source
+from reid_jax.data.records import Records
 from reid_jax.errors import UserError
 from reid_jax.evaluation.protocols import Unsupported
+from reid_jax.evaluation.units import used_frames
 from reid_jax.experiments.datasets import other_training_sets
+from reid_jax.matching.clips import Frames
 from reid_jax.matching.signatures import signatures
+from reid_jax.matching.tracks import track_numbers
 from reid_jax.models.published import PUBLISHED
 from reid_jax.retrieval.embedder import Embedder
 from reid_jax.retrieval.own_parts import with_witness
@@ -38,6 +42,9 @@ def backbone_stage(pipeline: "Pipeline") -> Stage:
     sizes = {settings.stored_size or each.stored_size(settings.size) for each in sets}
     size = sizes.pop() if len(sizes) == 1 else settings.size
     settings = dataclasses.replace(settings, stored_size=size)
+    records = _joined(sets)
+    frames = Frames.of(track_numbers(records.crops()), records.time)
+    settings = _for_tracks(pipeline, settings, frames)
     if settings.weights:
         _note_seen_test(pipeline, StartingWeights(settings.weights))
     elif config.recipe not in ("", "demo"):
@@ -49,8 +56,30 @@ def backbone_stage(pipeline: "Pipeline") -> Stage:
         )
     stage = _stage(pipeline, settings, sets)
     if not stage.is_done():
-        _train(pipeline, settings, sets, stage)
+        _train(pipeline, settings, sets, frames, stage)
     return stage
+
+
+def _for_tracks(
+    pipeline: "Pipeline", settings: BackboneSettings, frames: Frames
+) -> BackboneSettings:
+    tracks, crops = len(frames.sizes), len(frames.rows)
+    if tracks == crops or not pipeline.config.knows_tracks:
+        if settings.clip_frames > 1:
+            raise UserError(
+                "backbone.clip_frames needs tracks, and no two training crops share one. Add a "
+                "`track` column, or leave the setting out."
+            )
+        return settings
+    named, settings = settings.sampler, settings.on_tracks()
+    clips = f", as clips of {settings.clip_frames} frames" * (settings.clip_frames > 1)
+    pipeline.record.note(
+        f"Training draws from {tracks:,} tracks of {crops:,} crops{clips}."
+        if settings.sampler_part().takes("track")
+        else f"Training draws crops{clips}. Its sampler, {named}, does not use the `track` column, "
+        "so long tracks weigh more. Set backbone.sampler=tracks to weigh them alike."
+    )
+    return settings
 
 
 def _stage(pipeline: "Pipeline", settings: BackboneSettings, sets: list[Dataset]) -> Stage:
@@ -59,7 +88,10 @@ def _stage(pipeline: "Pipeline", settings: BackboneSettings, sets: list[Dataset]
     inputs = {"seed": config.seed, "precision": config.train.precision, "data": first}
     inputs |= {"other_data": others} if others else {}
     if settings.keep_best:
-        inputs["validation"] = _validation_people(pipeline).fingerprint()
+        people = _validation_people(pipeline)
+        inputs["validation"] = people.fingerprint()
+        if config.rules.tracks and people.records.crops().track is not None:
+            inputs["validated_by"] = "tracks"
     # Content counts, and not paths. Validations change nothing unless the best is kept.
     settings = dataclasses.replace(
         settings, also_train_on=(), validations=settings.validations * settings.keep_best
@@ -76,15 +108,20 @@ def _stage(pipeline: "Pipeline", settings: BackboneSettings, sets: list[Dataset]
 
 
 def _train(
-    pipeline: "Pipeline", settings: BackboneSettings, sets: list[Dataset], stage: Stage
+    pipeline: "Pipeline",
+    settings: BackboneSettings,
+    sets: list[Dataset],
+    frames: Frames,
+    stage: Stage,
 ) -> None:
     config = pipeline.config
     sources = [Source.of_images(each, settings.stored_size, settings.resize) for each in sets]
     source = Source.joined(sources) if len(sets) > 1 else sources[0]
-    people, cameras = (_apart(sets, column) for column in ("person", "camera"))
+    records = _joined(sets)
+    people, cameras = records.person, records.camera
     dtype = devices.compute_dtype(config.train.precision)
     validation = _validation(pipeline, dtype.name) if settings.validations else None
-    task = BackboneTask(settings, source, people, config.seed, dtype, cameras, validation)
+    task = BackboneTask(settings, source, people, config.seed, dtype, cameras, validation, frames)
     variables = pipeline.fit(task, stage)
     if best := variables.get(BEST):
         pipeline.record.note(
@@ -101,6 +138,11 @@ def _train(
     stage.finish(save)
 
 
+def _joined(sets: list[Dataset]) -> Records:
+    labels = {column: _apart(sets, column) for column in ("person", "camera")}
+    return dataclasses.replace(Records.joined(each.records for each in sets), **labels)
+
+
 def _apart(sets: list[Dataset], column: str) -> np.ndarray:
     """Return a column of labels. Data sets reuse each other's, so the later ones' are marked."""
     first, *others = (getattr(each.records, column) for each in sets)
@@ -110,8 +152,10 @@ def _apart(sets: list[Dataset], column: str) -> np.ndarray:
 def _validation_people(pipeline: "Pipeline") -> Dataset:
     dataset = pipeline.dataset
     if pipeline.held_out.any() or not pipeline.config.data.validation:
-        return dataset.split("train")[pipeline.held_out]
-    return dataset[dataset.records.split != "train"]  # They too are training people.
+        people = dataset.split("train")[pipeline.held_out]
+    else:
+        people = dataset[dataset.records.split != "train"]  # They too are training people.
+    return people[used_frames(people.records.crops(), pipeline.config.rules)]
 
 
 def _validation(pipeline: "Pipeline", precision: str) -> Validation | None:
@@ -119,7 +163,7 @@ def _validation(pipeline: "Pipeline", precision: str) -> Validation | None:
     query, gallery = (np.flatnonzero(people.records.split != s) for s in ("gallery", "query"))
     try:
         if len(people):
-            return Validation(people, query, gallery, precision)
+            return Validation(people, query, gallery, precision, pipeline.config.rules.tracks)
         cause = "nobody is held out. Set data.held_out to a share that makes ten people or more"
     except Unsupported:
         cause = "none of the held-out people is in two cameras"

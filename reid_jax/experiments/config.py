@@ -98,6 +98,20 @@ class Config:
 
     def __post_init__(self) -> None:
         check_range("config", self, seed=(0, 2**31 - 1))
+        if not self.knows_tracks and (self.eval.frames_per_track or self.backbone.clip_frames > 1):
+            raise UserError(
+                f"The {self.experiment} experiment does not use tracks. Leave out "
+                "eval.frames_per_track and backbone.clip_frames."
+            )
+
+    @property
+    def knows_tracks(self) -> bool:
+        """The Siamese paper makes its own subjects out of frames, whatever their tracks."""
+        return self.experiment != "hierarchical"
+
+    @property
+    def rules(self) -> Rules:
+        return self.eval if self.knows_tracks else dataclasses.replace(self.eval, tracks=False)
 
     def on_these_devices(self) -> Self:
         """Return the config with its number of replicas filled in."""

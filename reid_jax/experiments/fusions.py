@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from reid_jax import devices
 from reid_jax.errors import UserError
+from reid_jax.evaluation.unused_columns import read_by
 from reid_jax.experiments.pipeline import Pipeline
 from reid_jax.features import Crops, FeatureSet
 from reid_jax.matching.methods import GRUS, Method, check_usable, method_named, shortfalls
@@ -33,6 +34,7 @@ class Fusions:
         names = self.config.eval.methods or usable
         untrained = {name: method_named(name) for name in names if name not in GRUS}
         check_usable(untrained, gallery)
+        self.pipeline.record.columns_read |= read_by(untrained.values())
         for message in shortfalls(untrained, labels.training(held_out=False)):
             self.pipeline.record.note(message)
         learned = [name for name in names if name in GRUS]

@@ -12,6 +12,8 @@ from reid_jax.data.records import held_out_rows
 from reid_jax.errors import UserError, listed
 from reid_jax.evaluation.coverage import CameraCoverage
 from reid_jax.evaluation.protocols import PROTOCOLS, Trials
+from reid_jax.evaluation.units import as_scored, used_frames
+from reid_jax.evaluation.unused_columns import columns_of, unused_notes
 from reid_jax.experiments.backbone_stage import backbone_stage
 from reid_jax.experiments.config import Config
 from reid_jax.experiments.datasets import open_dataset
@@ -50,6 +52,7 @@ class RunRecord:
     stages: dict[str, files.Path] = dataclasses.field(default_factory=dict)
     notes: list[str] = dataclasses.field(default_factory=list)
     steps_trained: int = 0
+    columns_read: set[str] = dataclasses.field(default_factory=set)  # Of the optional ones.
 
     def note(self, message: str) -> None:
         if message not in self.notes:
@@ -91,7 +94,7 @@ class Pipeline:
 
     @functools.cached_property
     def dataset(self) -> Dataset:
-        dataset = open_dataset(self.config.data, self.workdir)
+        dataset = open_dataset(self.config.data, self.workdir, self.config.knows_tracks)
         for message in dataset.notes:
             self.record.note(message)
         return dataset
@@ -116,7 +119,7 @@ class Pipeline:
             self.model.check_made(features)
             self._refuse_trained_on(self.model, features)
         self.record.notes += [each for each in features.notes if each not in self.record.notes]
-        return self._as_evaluated(features.normalized() if data.normalize else features)
+        return self._as_evaluated(features)
 
     def trials(self, protocol: str) -> Trials:
         coverage = CameraCoverage.of(self.labels.labelled("query"), self.labels.labelled("gallery"))
@@ -128,7 +131,7 @@ class Pipeline:
 
     @functools.cached_property
     def embedded(self) -> FeatureSet:
-        """The data set through the backbone, row for row."""
+        """The data set through the backbone, row for row, less any frames that are not used."""
         self.record.stages["backbone"] = self.backbone.stage("backbone")
         # Unless told otherwise, in float32 as `search` is, so that one crop gives one vector.
         precision = self.config.train.precision.replace("auto", "float32")
@@ -139,12 +142,15 @@ class Pipeline:
             "data": self.fingerprint,
             "held_out": files.digest(self.held_out.data),
         }
+        if not (used := self._used_frames).all():
+            inputs["frames"] = files.digest(used.data)
         stage = Stage(self.workdir, "features", inputs)
         if not stage.is_done():
-            embedded, _ = embedder.embed_dataset(self.dataset)
+            embedded, _ = embedder.embed_dataset(self.dataset[used])
             splits = dict(embedded.splits)
             if "train" in splits:
-                splits["train"] = dataclasses.replace(splits["train"], held_out=self.held_out)
+                held_out = self.held_out[used[self.dataset.records.split == "train"]]
+                splits["train"] = dataclasses.replace(splits["train"], held_out=held_out)
             marked = dataclasses.replace(embedded, splits=splits)
             stage.finish(lambda folder: marked.save(folder / FEATURE_FILE))
         self.record.stages["features"] = stage.folder / FEATURE_FILE
@@ -179,6 +185,12 @@ class Pipeline:
         self.record.steps_trained += steps
         return variables
 
+    def unused_column_notes(self) -> list[str]:
+        """Call it once the experiment has run."""
+        has_masks = not self.config.data.features and (self.dataset.records.mask != "").any()
+        present = columns_of(self.labels) | ({"mask"} if has_masks else set())
+        return unused_notes(present - self.record.columns_read)
+
     def _refuse_trained_on(self, model: Run, features: FeatureSet) -> None:
         if (known := PUBLISHED.get(model.name)) and self.config.data.root:
             if self.dataset.benchmark == known.trained_on:
@@ -205,9 +217,15 @@ class Pipeline:
             )
 
     def _as_evaluated(self, features: FeatureSet) -> FeatureSet:
-        return (
-            features.with_more_views(self.config.seed) if self.config.eval.more_views else features
+        config = self.config
+        return as_scored(
+            features, config.rules, config.seed, self.record.note, config.data.normalize
         )
+
+    @functools.cached_property
+    def _used_frames(self) -> np.ndarray:
+        records = self.dataset.records
+        return used_frames(records.crops(), self.config.rules, records.split)
 
     @functools.cached_property
     def _labels(self) -> FeatureSet:

@@ -35,6 +35,10 @@ class Method:
     def links_cameras(self) -> bool:
         return self.refinement is not None and not self.refinement.local
 
+    @property
+    def reads_times(self) -> bool:
+        return self.travel_times or isinstance(self.fusion, components.Part)  # A user's may.
+
     def why_unusable(self, gallery: Crops) -> str:
         """Return why it cannot run on this data, or nothing if it can."""
         if self.travel_times and gallery.time is None:

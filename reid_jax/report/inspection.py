@@ -7,8 +7,9 @@ from reid_jax.errors import listed
 from reid_jax.evaluation.coverage import CameraCoverage, cameras_per_person
 from reid_jax.evaluation.protocols import PROTOCOLS, Rules, Unsupported
 from reid_jax.evaluation.score import USUAL_PROTOCOLS
-from reid_jax.features import SPLITS
+from reid_jax.features import SPLITS, Crops
 from reid_jax.labels import natural_order
+from reid_jax.matching.tracks import pooled
 from reid_jax.report.sections import Table
 
 BAR_WIDTH = 40
@@ -16,10 +17,13 @@ BAR_WIDTH = 40
 
 def describe(dataset: Dataset) -> str:
     known = dataset[dataset.identified()]
+    has_tracks = bool((dataset.records.track != "").any())
+    units = {name: pooled(dataset.split(name).records.crops()) for name in SPLITS}
     counts = [
         [
             name,
             f"{len(part):,}",
+            *[f"{len(units[name]):,}"] * has_tracks,
             f"{len(set(known.split(name).records.person)):,}",
             len(set(part.records.camera)),
         ]
@@ -29,13 +33,13 @@ def describe(dataset: Dataset) -> str:
     notes = [f"Cameras: {listed(natural_order(dataset.records.camera), 20)}", *dataset.notes]
     if distractors := int((dataset.records.person != "").sum()) - len(known):
         notes.append(f"{distractors:,} images are distractors, who are ranked but never sought.")
-    header = ["split", "images", "people", "cameras"]
+    header = ["split", "images", *["tracks"] * has_tracks, "people", "cameras"]
     parts = [str(Table(dataset.title, header, counts, "\n".join(notes)))]
     train = known.records.split == "train"
     for name, people in (("Training", known[train]), ("Test", known[~train])):
         if len(people):
             parts.append(_histogram(f"{name} people, by how many cameras see them", people))
-    return "\n\n".join([*parts, _protocols(dataset)])
+    return "\n\n".join([*parts, _protocols(units["query"], units["gallery"])])
 
 
 def _histogram(title: str, dataset: Dataset) -> str:
@@ -48,11 +52,11 @@ def _histogram(title: str, dataset: Dataset) -> str:
     return "\n".join([title, *bars])
 
 
-def _protocols(dataset: Dataset) -> str:
-    query, gallery = (dataset.split(name).records.crops() for name in ("query", "gallery"))
+def _protocols(query: Crops, gallery: Crops) -> str:
     if query.person is None or gallery.person is None:
         return "The protocols need labelled query and gallery images. `embed` and `search` do not."
-    lines, coverage = ["Protocols"], CameraCoverage.of(query, gallery)
+    title = "Protocols" if query.track is None and gallery.track is None else "Protocols, by tracks"
+    lines, coverage = [title], CameraCoverage.of(query, gallery)
     for name in USUAL_PROTOCOLS:
         try:
             trials = PROTOCOLS[name](coverage, Rules(), 0)

@@ -8,7 +8,9 @@ from reid_jax.data.dataset import Dataset
 from reid_jax.evaluation.coverage import CameraCoverage
 from reid_jax.evaluation.protocols import Rules, cmc
 from reid_jax.evaluation.scoring import by_distances, sum_metrics
+from reid_jax.features import Crops
 from reid_jax.matching.distances import Euclidean
+from reid_jax.matching.tracks import pooled
 from reid_jax.models.backbone import Architecture
 from reid_jax.retrieval.embedder import Embedder
 from reid_jax.workdir.keys import keyed
@@ -19,11 +21,11 @@ class Validation:
     """Single query, as `cmc` scores it. The two sets of rows may be the same."""
 
     def __init__(
-        self, dataset: Dataset, query: np.ndarray, gallery: np.ndarray, precision: str
+        self, dataset: Dataset, query: np.ndarray, gallery: np.ndarray, precision: str, tracks: bool
     ) -> None:
         self.dataset, self.query, self.gallery, self.precision = dataset, query, gallery, precision
-        crops = dataset.records.crops()
-        self._trials = cmc(CameraCoverage.of(crops[query], crops[gallery]), Rules())
+        self.tracks = tracks
+        self._trials = cmc(CameraCoverage.of(*self._sides()), Rules())
         self._embedder: Embedder | None = None
 
     def scores(self, architecture: Architecture, variables: dict[str, Any]) -> dict[str, float]:
@@ -34,7 +36,13 @@ class Validation:
             len(self.dataset),
             self.dataset.records.camera,
         )
-        distances = Euclidean(features[self.gallery])
-        compare = by_distances(lambda views: distances(features[self.query[views]], slice(None)))
+        query, gallery = self._sides(features)
+        distances = Euclidean(gallery.features)
+        compare = by_distances(lambda views: distances(query.features[views], slice(None)))
         means = sum_metrics(self._trials, compare).means(1)
         return {name: means[name] for name in ("mAP", "rank1")}
+
+    def _sides(self, features: np.ndarray | None = None) -> tuple[Crops, Crops]:
+        crops = self.dataset.records.crops(features)
+        query, gallery = crops[self.query], crops[self.gallery]
+        return (pooled(query), pooled(gallery)) if self.tracks else (query, gallery)

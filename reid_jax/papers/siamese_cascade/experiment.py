@@ -23,6 +23,7 @@ def measure(pipeline: Pipeline) -> Outcome:
         raise UserError("The Siamese network needs images. Give data.root, not data.features.")
     pipeline.trials("cmc")  # Refuse unusable data before anything trains.
     cascade = Cascade(pipeline.dataset, config.cascade, config.seed)
+    pipeline.record.columns_read.add("mask")
     if features := _features(pipeline):
         cascade.add_features(features)
 
