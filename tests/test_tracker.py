@@ -75,6 +75,13 @@ def test_a_stranger_who_comes_out_in_step_from_behind_a_pillar_is_another_track(
     assert people(followed(lambda time: scene(time, 1), 10)) == [[0], [1], [9]]
 
 
+def test_a_tracklet_is_cut_where_one_person_takes_anothers_place():
+    def scene(time):
+        return {int(time > 5): (1 + 0.8 * time, 0.8), 9: (15, 0.8)}
+
+    assert people(followed(scene, 10)) == [[0], [1], [9]]
+
+
 def test_a_post_and_a_flicker_are_nobody_but_someone_who_stands_or_is_faint_is_kept():
     def scene(time):
         flicker = {3: (12, 0.9)} if 2 < time < 2.3 else {}

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from reid_jax.features import unit_length
-from reid_jax.footage.tracklets import TIME, Tracklet
+from reid_jax.footage.tracklets import TIME, Look, Tracklet
 
 STRANGER = 2.5  # How much farther strangers are assumed to be, until some are seen side by side.
 SPREAD = 0.25  # Likewise the deviation of a distance, as a share of the way from own to stranger.
@@ -49,8 +49,8 @@ class Distances(NamedTuple):
             added(self.own, same & (time[:, None] < time)), added(self.apart, together)
         )
 
-    def evidence(self, tracks: list[Tracklet], ones: np.ndarray, others: np.ndarray) -> np.ndarray:
-        """Return the log-likelihood ratio that each pair of tracks is one person."""
+    def evidence(self, sets: list[list[Look]], ones: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """Return the log-likelihood ratio that each pair of some sets of crops is one person."""
         (own, own_variance), (apart, variance) = _moments(self.own), _moments(self.apart)
         own = own or apart / STRANGER
         trust = self.apart[0] / (self.apart[0] + 1)
@@ -58,10 +58,10 @@ class Distances(NamedTuple):
         between = max(apart - own, apart / 10, 1e-3)
         variance = trust * (own_variance + variance) / 2 + (1 - trust) * (SPREAD * between) ** 2
         weight = np.clip(between**2 / variance, *WEIGHTS)
-        quality = [np.array([look.quality for look in each.looks]) for each in tracks]
-        vectors = (unit_length(np.array([look.vector for look in each.looks])) for each in tracks)
+        quality = [np.array([look.quality for look in looks]) for looks in sets]
+        vectors = (unit_length(np.array([look.vector for look in looks])) for looks in sets)
         means = np.array([q @ v / q.sum() for q, v in zip(quality, vectors)])
-        share = np.maximum(1 - (means @ means.T)[ones, others] - own, 0) / between
+        share = np.maximum(1 - np.einsum("nd,nd->n", means[ones], means[others]) - own, 0) / between
         doubt = DOUBT / np.array([each.sum() for each in quality])
         return weight * (0.5 - share) / (1 + doubt[ones] + doubt[others])
 

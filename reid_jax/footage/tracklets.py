@@ -1,6 +1,6 @@
 """Tracklets: runs of boxes that are surely one person, cut wherever there is any doubt."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -43,16 +43,22 @@ class Tracklet:
 
 
 def joined(chain: list[Tracklet]) -> Tracklet:
-    looks = [look for each in chain for look in each.looks]
-    return Tracklet(np.vstack([each.rows for each in chain]), looks, chain[-1].is_open)
+    """Where two overlap, the earlier one's boxes and crops stand."""
+    rows, looks, reached = [], [], -np.inf
+    for each in chain:
+        rows.append(each.rows[each.rows[:, TIME] > reached])
+        looks += [look for look in each.looks if look.row[TIME] > reached]
+        reached = each.last
+    return Tracklet(np.vstack(rows), looks, chain[-1].is_open)
 
 
-def heads(tracklets: list[Tracklet]) -> motion.Ends:
-    return _ends([each.rows for each in tracklets])
+def heads(runs: Iterable[np.ndarray]) -> motion.Ends:
+    """Return the motion at the start of each of some tracklets' rows."""
+    return motion.Ends.of([(rows[:END_ROWS, TIME], rows[:END_ROWS, BOX]) for rows in runs])
 
 
-def tails(tracklets: list[Tracklet]) -> motion.Ends:
-    return _ends([each.rows[::-1] for each in tracklets])
+def tails(runs: Iterable[np.ndarray]) -> motion.Ends:
+    return heads(rows[::-1] for rows in runs)
 
 
 def carry_on(
@@ -80,15 +86,11 @@ def carry_on(
             owner.looks[-1] = Look(row, quality, crop(row[BOX]))
 
 
-def _ends(runs: list[np.ndarray]) -> motion.Ends:
-    return motion.Ends.of([(rows[:END_ROWS, TIME], rows[:END_ROWS, BOX]) for rows in runs])
-
-
 def _owners(live: list[Tracklet], rows: np.ndarray) -> dict[int, Tracklet]:
     """Return the tracklet of each row that clearly has one, and close those that are in doubt."""
     earlier, later = np.indices((len(live), len(rows))).reshape(2, -1)
-    evidence = motion.evidence(tails(live).rows(earlier), _ends(list(rows[:, None])).rows(later))
-    evidence = evidence.reshape(len(live), len(rows))
+    ends, starts = tails(each.rows for each in live), heads(rows[:, None])
+    evidence = motion.evidence(ends.rows(earlier), starts.rows(later)).reshape(len(live), -1)
     claims = evidence - LEAD * (rows[:, SCORE] < SURE)  # So that a stray box is no rival.
     owners = {}
     for index, row in enumerate(claims.argmax(1).tolist()):

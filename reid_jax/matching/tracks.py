@@ -5,9 +5,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from reid_jax.features import UNKNOWN, Crops
+from reid_jax.features import UNKNOWN, Crops, unit_length
 from reid_jax.labels import codes, in_order_of_appearance
-from reid_jax.matching.distances import CACHED, blocks
+from reid_jax.matching.distances import CACHED, blocks, squared_lengths
 
 
 def track_numbers(crops: Crops, *scopes: np.ndarray) -> np.ndarray:
@@ -30,7 +30,7 @@ class Tracks(NamedTuple):
     """Some crops, gathered into tracks. All but `of_crop` have a row for each track."""
 
     of_crop: np.ndarray
-    features: np.ndarray  # The mean of its crops'.
+    features: np.ndarray  # The mean of its crops'. If theirs all have unit length, so has it.
     shown: np.ndarray  # The row of the crop that is nearest to that mean.
     first: np.ndarray  # Times, or NaN.
     last: np.ndarray
@@ -51,6 +51,10 @@ class Tracks(NamedTuple):
         offset = np.empty(len(crops))
         for block in blocks(len(crops), means.shape[1], CACHED):
             offset[block] = np.square(crops.features[block] - means[number[block]]).sum(1)
+        if np.allclose(
+            squared_lengths(crops.features), 1, atol=1e-2
+        ):  # They are meant for cosines.
+            means = unit_length(means)
         order, starts = np.lexsort((offset, number)), sizes.cumsum() - sizes
         first, last = (end.reduceat(time[order], starts) for end in (np.fmin, np.fmax))
         return cls(number, means, order[starts], first, last, (first + last) / 2)
