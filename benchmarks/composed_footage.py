@@ -23,7 +23,7 @@ from reid_jax import Crops, Gallery, Scene, Search, StoredGallery
 from reid_jax.data.layouts import read_dataset
 from reid_jax.evaluation.clusters import bcubed
 
-ARRIVALS, BETWEEN_CAMERAS = 2.0, 15.0  # Mean seconds.
+BETWEEN_CAMERAS = 15.0  # Seconds.
 
 
 class Walk(NamedTuple):
@@ -49,7 +49,7 @@ def walks_by_camera(market, args, rng):
         for place, (camera, walks) in enumerate(cameras.items()):
             paths = records.path[(records.person == name) & (records.camera == camera)]
             if pictures := [dataset.folder.open(path) for path in paths]:
-                start = ARRIVALS * (person + rng.random()) + BETWEEN_CAMERAS * (
+                start = args.apart * (person + rng.random()) + BETWEEN_CAMERAS * (
                     place + rng.random()
                 )
                 heights = rng.uniform(0.25, 0.55) * rng.uniform(0.85, 1.15, 2)
@@ -62,12 +62,16 @@ def film(path, walks, size, rate, rng):
     """Write a video, and beside it its boxes."""
     patches = Image.fromarray(rng.integers(100, 150, (9, 16, 3), np.uint8))
     ground = np.asarray(patches.resize(size, Image.Resampling.BICUBIC))
-    ground, lines = Image.fromarray(ground + rng.integers(0, 8, (*size[::-1], 1), np.uint8)), []
+    # Grain that changes from frame to frame makes the video as costly to decode as a camera's.
+    grains = rng.integers(0, 16, (23, *size[::-1], 1), np.uint8)
+    grounds, lines = [Image.fromarray(ground + grain) for grain in grains], []
     with av.open(str(path), "w") as container:
-        stream = container.add_stream("h264", rate, {"preset": "veryfast"})
+        stream = container.add_stream(
+            "h264", rate, {"preset": "veryfast", "b": str(size[0] * size[1] * rate // 8)}
+        )
         stream.cctx.width, stream.cctx.height, stream.cctx.pix_fmt = *size, "yuv420p"
         for frame in range(math.ceil(rate * max(w.start + w.seconds for w in walks))):
-            time, scene = frame / rate, ground.copy()
+            time, scene = frame / rate, grounds[frame % len(grounds)].copy()
             here = [(w.box(time, size), w) for w in walks if 0 <= time - w.start < w.seconds]
             for box, walk in sorted(here, key=lambda each: each[0][3]):
                 left, top, width, height = map(int, box)
@@ -142,6 +146,7 @@ if __name__ == "__main__":
     parser.add_argument("--detector", default="yolox_nano")
     for name, default in {"people": 60, "cameras": 6, "height": 360, "rate": 10, "seed": 0}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--apart", type=float, default=2.0, help="seconds between people")
     parser.add_argument("--compose-only", action="store_true")
     args = parser.parse_args()
     rng, size = np.random.default_rng(args.seed), (args.height * 16 // 9, args.height)

@@ -146,6 +146,7 @@ def _publish(outcome: Outcome, pipeline: Pipeline, name: str) -> None:
         "models": provenance.models(pipeline),
         "fingerprints": provenance.fingerprints(pipeline),
         "data": data,
+        "by_tracks": config.rules.tracks and pipeline.labels["gallery"].track is not None,
         "notes": [*pipeline.unused_column_notes(), *record.notes],
         "steps_trained": record.steps_trained,
     }

@@ -75,6 +75,8 @@ def official(rows, paths, feature_of, most=0):
     tracks = [spaced(paths[first - 1 : last], most) for first, last, *_ in rows]
     person, camera = np.array(rows)[:, 2:].T
     means = np.array([np.mean([feature_of[path] for path in each], 0, float) for each in tracks])
+    if np.allclose([np.linalg.norm(each) for each in feature_of.values()], 1, atol=1e-3):
+        means /= np.linalg.norm(means, axis=1, keepdims=True)
     figures = []
     for query in np.array(QUERIES) - 1:
         kept = (person != -1) & ~((person == person[query]) & (camera == camera[query]))
@@ -399,7 +401,7 @@ def test_a_run_trains_on_clips_and_scores_tracks(mars, tmp_path):
     assert metrics(row) == official(rows, paths, feature_of, most=2)
     notes = " ".join(results["meta"]["notes"])
     assert "from 32 tracks" in notes and "clips of 2" in notes and "7 query tracks" in notes
-    assert notes.count("Tracks are the unit") == 1
+    assert notes.count("Tracks are the unit") == 1 and results["meta"]["by_tracks"]
     with open(tmp_path / "cmc/queries.csv") as file:
         assert [each["track"] for each in csv.DictReader(file)] == [
             f"test_{row}" for row in QUERIES[:-1]

@@ -28,7 +28,7 @@ def show(people: Sequence[Sequence["Sighting"]], args: argparse.Namespace) -> No
         people = [own for own in people if label(args.track) in (each.track for each in own)]
         if not people:
             raise UserError(f"There is no track {args.track}. `reid-jax gallery list` shows them.")
-    rows = [_by_track(own) if args.tracks else list(map(_by_crop, own)) for own in people]
+    rows = [_by_track(own) if args.tracks else [each._asdict() for each in own] for own in people]
     if args.format == "json":
         found = [{"person": own[0]["person"], "sightings": own} for own in rows]
         print(json.dumps(found, indent=1, ensure_ascii=False))
@@ -37,15 +37,11 @@ def show(people: Sequence[Sequence["Sighting"]], args: argparse.Namespace) -> No
     print(files.csv_text([list(rows[0][0]), *cells]), end="")
 
 
-def _by_crop(crop: "Sighting") -> dict[str, Any]:
-    return {name: value for name, value in crop._asdict().items() if name not in ("first", "last")}
-
-
 def _by_track(sightings: Sequence["Sighting"]) -> list[dict[str, Any]]:
     """Return each track's first crop, with the track's own times and its number of crops."""
     tracks: dict[object, dict[str, Any]] = {}
     for crop in sightings:
         key = (crop.source, crop.camera, crop.track) if crop.track else crop.row
         whole = {"time": crop.first, "until": crop.last, "crops": 0}
-        tracks.setdefault(key, _by_crop(crop) | whole)["crops"] += 1
+        tracks.setdefault(key, crop._asdict() | whole)["crops"] += 1
     return list(tracks.values())

@@ -90,6 +90,7 @@ def _settings(results: dict[str, Any], method: str) -> dict[str, Any]:
     meta = results["meta"]
     # An earlier release lacks the later settings, whose defaults are what it did.
     values = dotted(Config()) | dotted(meta["config"]) | meta.get("fingerprints", {})
+    values["eval.tracks"] = meta.get("by_tracks", False)  # Its default is not what was done before.
     names = [name for name in settings_of(values["experiment"]) if name not in IGNORED]
     idle = ("backbone.validations",) * (not values["backbone.keep_best"])
     idle += ("backbone.",) * bool(values["data.features"])

@@ -10,7 +10,7 @@ from reid_jax.components import Component
 from reid_jax.data import pedestrians
 from reid_jax.data.dataset import Dataset
 from reid_jax.data.feeds import FEEDS
-from reid_jax.data.layouts import layout_named, load_dataset, table
+from reid_jax.data.layouts import LAYOUTS, layout_named, load_dataset, table
 from reid_jax.errors import UserError, check_choice, check_range, listed
 
 
@@ -68,7 +68,8 @@ def open_dataset(data: DataSettings, workdir: files.Path, whole_tracks: bool = T
     for name in ("query", "gallery"):
         if not len(dataset.split(name)):
             raise UserError(f"{root} has no {name} images. Add some.")
-    if (dataset.seeded_split or data.layout) and devices.is_leader():
+    is_own_layout = bool(data.layout) and data.layout not in LAYOUTS  # Other verbs cannot read it.
+    if (dataset.seeded_split or is_own_layout) and devices.is_leader():
         name = files.digest(dataset.records.rows())
         table.write(workdir / "splits" / f"{name}.csv", dataset.rooted())
     return dataset

@@ -60,6 +60,7 @@ class Log:
                 self._upgrade(features)
             for statement in () if version else SCHEMA:
                 database.execute(statement)
+            database.execute("SELECT 1 FROM searches")  # It may be another kind of database.
             database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
 
     def add_search(self, **columns: Any) -> int:
