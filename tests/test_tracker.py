@@ -82,6 +82,15 @@ def test_a_tracklet_is_cut_where_one_person_takes_anothers_place():
     assert people(followed(scene, 10)) == [[0], [1], [9]]
 
 
+@pytest.mark.parametrize(("turns_at", "tracks"), [(0, 2), (3, 1)])
+def test_nobody_has_boxes_while_they_are_out_of_the_picture(turns_at, tracks):
+    def scene(time):
+        away = abs(time - 5) - 0.8
+        return ({0: (turns_at + 0.3 * away, 0.8)} if away > 0 else {}) | {9: (15, 0.8)}
+
+    assert people(followed(scene, 10)) == [[0]] * tracks + [[9]]
+
+
 def test_a_post_and_a_flicker_are_nobody_but_someone_who_stands_or_is_faint_is_kept():
     def scene(time):
         flicker = {3: (12, 0.9)} if 2 < time < 2.3 else {}

@@ -10,7 +10,7 @@ from scipy.optimize import linear_sum_assignment
 
 from reid_jax.footage import motion
 from reid_jax.footage.appearance import Distances
-from reid_jax.footage.tracklets import TIME, Tracklet, heads, joined, tails
+from reid_jax.footage.tracklets import BOX, TIME, Tracklet, heads, joined, tails
 
 GAPS = (0.3, 0.6, 1.2, 2.5, 5.0)  # Seconds.
 # The evidence that a link needs, and its lead over any rival. It is high, since a track that holds
@@ -19,16 +19,17 @@ NEEDED, LEAD = 5.0, 2.0
 UNLIKE = (
     0.0  # Under this evidence from appearance, no motion can make two runs of crops one person.
 )
+OUTSIDE = 1.0  # Whoever steps out at one side for more seconds comes back as another track.
 FRAYED = 0.35  # Seconds at a tracklet's ends. A bad box there is often why it ended.
 COMPARED_LOOKS = 2, 6  # The fewest and the most crops on each side of a change of person.
 LONGEST_CUT = 2.0  # Seconds between them. The boxes there are nobody's for sure, and are dropped.
 
 
-def link(tracklets: list[Tracklet], distances: Distances) -> list[list[Tracklet]]:
-    """Return chains of tracklets, each in time order."""
+def link(tracklets: list[Tracklet], distances: Distances, width: int) -> list[list[Tracklet]]:
+    """Return chains of tracklets, each in time order. `width` is the picture's."""
     chains = [[part] for each in tracklets for part in _split(each, distances)]
     for longest in GAPS:
-        while chains and (links := _links(list(map(joined, chains)), distances, longest)):
+        while chains and (links := _links(list(map(joined, chains)), distances, longest, width)):
             for tail, head in sorted(links, key=lambda pair: -chains[pair[0]][0].first):
                 chains[tail], chains[head] = chains[tail] + chains[head], []
             chains = list(filter(None, chains))
@@ -52,10 +53,14 @@ def _split(tracklet: Tracklet, distances: Distances) -> list[Tracklet]:
     return _split(before, distances) + _split(after, distances)
 
 
-def _links(tracks: list[Tracklet], distances: Distances, longest: float) -> list[tuple[int, int]]:
+def _links(
+    tracks: list[Tracklet], distances: Distances, longest: float, width: int
+) -> list[tuple[int, int]]:
     first, last = np.array([(each.first, each.last) for each in tracks]).T
     gap, by_motion = first - last[:, None], np.full((len(tracks),) * 2, -np.inf)
     follows = (first > first[:, None]) & (last > last[:, None]) & (gap <= longest + 1e-6)
+    left_at, came_at = (_side(np.array([t.rows[end] for t in tracks]), width) for end in (-1, 0))
+    follows &= (left_at[:, None] * came_at <= 0) | (gap <= OUTSIDE)
     for rows in ([each.rows for each in tracks], [_trimmed(each.rows) for each in tracks]):
         ends, starts = tails(rows), heads(rows)
         pairs = np.nonzero(follows & (starts.time > ends.time[:, None]))
@@ -73,6 +78,12 @@ def _links(tracks: list[Tracklet], distances: Distances, longest: float) -> list
         return surplus[tail, head] > (rivals.max() + LEAD if rivals.any() else 0)
 
     return [pair for pair in zip(*linear_sum_assignment(-surplus)) if is_clear(*pair)]
+
+
+def _side(rows: np.ndarray, width: int) -> np.ndarray:
+    """Return -1 for each box at the picture's left side, 1 at its right, and otherwise 0."""
+    left, _, across, _ = rows[:, BOX].T
+    return (left + 1.5 * across > width).astype(int) - (left < across / 2)
 
 
 def _trimmed(rows: np.ndarray) -> np.ndarray:

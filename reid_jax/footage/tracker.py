@@ -36,6 +36,7 @@ class Tracker:
         self.embed, state = embed, json.loads(saved or "{}")
         self.frame: int = state.get("frame", -1)  # The last that it has seen.
         self.time: float = state.get("time", -np.inf)
+        self.width: int = state.get("width", 0)
         self.distances = Distances(*map(tuple, state.get("distances", ())))
         self.tracklets = [
             Tracklet(np.array(rows), [_look(*each) for each in looks], *rest)
@@ -50,8 +51,8 @@ class Tracker:
             (each.rows.tolist(), list(map(look, each.looks)), bool(each.is_open), each.looked_until)
             for each in self.tracklets
         ]
-        state = {"frame": self.frame, "time": self.time, "distances": self.distances}
-        return json.dumps(state | {"tracklets": tracklets})
+        state = {"frame": self.frame, "time": self.time, "width": self.width}
+        return json.dumps(state | {"distances": self.distances, "tracklets": tracklets})
 
     def see(
         self,
@@ -62,7 +63,7 @@ class Tracker:
         crop: Callable[[np.ndarray], bytes],
     ) -> None:
         """Take one frame's boxes and scores, [people, 5]. `crop` gives a box's picture."""
-        self.frame, self.time = frame, time
+        self.frame, self.time, self.width = frame, time, size[0]
         rows = np.column_stack([np.tile([frame, time], (len(found), 1)), found])
         carry_on(self.tracklets, rows, time, size, crop)
 
@@ -72,7 +73,7 @@ class Tracker:
             for look, vector in zip(new, self.embed([look.picture for look in new])):
                 look.vector = vector
         self.distances = self.distances.after(self.tracklets)
-        chains, horizon = link(self.tracklets, self.distances), self.time - LOOKAHEAD
+        chains, horizon = link(self.tracklets, self.distances, self.width), self.time - LOOKAHEAD
         done, self.tracklets = [], []
         for chain in chains:
             if at_end or chain[-1].last < horizon:
