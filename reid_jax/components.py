@@ -107,6 +107,8 @@ def imported(name: Name) -> Any:
     if not hasattr(module, name.attribute):
         raise UserError(f"{module.__file__} has no {name.attribute}. Correct the name.")
     found = getattr(module, name.attribute)
+    if not callable(found):
+        raise UserError(f"{name.attribute} in {module.__file__} is not a function or a class.")
     # Or allowing a module would allow all that it imports, such as `system` from `os`.
     home, homes = getattr(_unwrapped(found), "__module__", None) or "", [name.module]
     homes += ["reid_jax", "flax", "optax"] if isinstance(found, functools.partial) else []

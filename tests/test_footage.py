@@ -1,5 +1,6 @@
 """From videos of generated people to their sightings, through the verbs and the API."""
 
+import base64
 import csv
 import dataclasses
 import hashlib
@@ -8,7 +9,7 @@ import json
 import re
 import shlex
 import shutil
-import sqlite3
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -21,6 +22,7 @@ from test_video import record
 from reid_jax import Scene, Search, StoredGallery, UserError, times
 from reid_jax.data import pedestrians
 from reid_jax.footage import following
+from reid_jax.footage.tracker import Tracker
 from reid_jax.footage.video import Video
 from reid_jax.models import published
 
@@ -180,7 +182,10 @@ def test_a_folder_is_a_camera_and_a_bad_clip_costs_only_itself(footage, model, t
     assert site.open().cameras == ["door", "lift"]
     twins = [tmp_path / "cams/door/0900.mp4", tmp_path / "cams/lift/day/0900.MP4"]
     assert "one name" in refusal(*add, *twins)
-    assert "as camera door" in site.add(twins[0], detector=stand_in.find)[0].fault
+    assert site.add(twins[0], start=5, detector=stand_in.find)[0].camera == "door"
+    assert "as camera door" in site.add(twins[0], camera="x", detector=stand_in.find)[0].fault
+    shutil.copy(footage / "yard.mp4", twins[0])
+    assert "has changed" in site.add(twins[0], start=5, detector=stand_in.find)[0].fault
     assert "cannot all begin" in refusal(*add, tmp_path / "cams", "--start", 0)
     assert site.remove(source=tmp_path / "cams") and not site.list()
 
@@ -206,6 +211,7 @@ def test_videos_with_no_common_clock_give_no_travel_times(footage, model, tmp_pa
         ("path,camera,start\ngate.mp4,gate,31/01/2024 09:00", "line 2: the time"),
         ("path,camera,start\ngate.mp4,gate,45322.375", "date serials"),
         ("path,camera,start\ngate.mp4,gate,0\nhall.mp4,hall,2024-01-31 09:00", "line 3"),
+        ("path,camera,thumbnail\na.mp4,gate,a.jpg\na.mp4,hall,a.jpg", "on lines 2 and 3"),
         ("path,camera\ngate.mp4,", "line 2: no camera"),
     ],
 )
@@ -224,31 +230,77 @@ def test_motchallenge_boxes_stand_in_for_a_detector(added, footage, model, tmp_p
     site = StoredGallery(tmp_path / "site")
     site.add(tmp_path / "videos.csv", model=model)
     np.testing.assert_allclose(numbers(site.mot(camera="Tür"))[:, :6], given[:, :6], atol=2.5)
-    (tmp_path / "det.txt").write_text("1,-1,5,5,20,40,1\n0,-1,5,5,20,40,1\n")
-    (result,) = site.add(footage / "hall.mp4", detector=tmp_path / "det.txt")
-    assert "det.txt line 2 has frame 0" in result.fault
+    for line, cause in {
+        "0,-1,5,5,20,40": "has frame 0",
+        "2\t1\t4,5\t5,5\t20\t40": "is not",
+    }.items():
+        (tmp_path / "det.txt").write_text(f"1 -1 5 5 20 40 1\n{line}\n")
+        (result,) = site.add(footage / "hall.mp4", detector=tmp_path / "det.txt")
+        assert f"det.txt line 2 {cause}" in result.fault
 
 
-def test_erasing_takes_the_boxes_too_and_adding_again_brings_them_back(site, footage):
+def test_erasing_takes_the_boxes_too_and_a_routine_add_brings_nobody_back(site, footage):
     before, moment = site.list(), NINE + 60 + 6
-    (picture,) = [site.catalogue.picture(crop.checksum) for crop in before[:1]]
+    picture = site.catalogue.picture(before[0].checksum)
     site.remove(before=moment)
     assert min(crop.first for crop in site.list()) >= moment
     assert numbers(site.mot(camera="hall"))[:, 0].min() == 6 * RATE + 1
-    stored = site.catalogue.path.read_bytes()
-    assert picture[-200:] not in stored and b"gate.mp4" not in stored
+    assert picture[-200:] not in site.catalogue.path.read_bytes() and not site.mot(camera="gate")
     track = site.list(camera="yard")[0].track
     site.remove(track=track)
     assert int(track) not in numbers(site.mot(camera="yard"))[:, 1]
+    left = site.list()
+    for added in site.add(footage / "videos.csv", detector=pytest.fail):
+        assert "stays erased" in added.notes[0] and site.list() == left
+    site.remove(source=footage / "videos.csv")
     site.add(footage / "videos.csv", detector=stand_in.find)
-    assert sorted(crop.id for crop in site.list()) == sorted(crop.id for crop in before)
+    assert [crop.id for crop in site.list()] == [crop.id for crop in before]
 
 
-def test_erasing_takes_the_pictures_that_a_stopped_add_held(site, footage, tmp_path):
-    with sqlite3.connect(site.catalogue.path) as database:
-        database.execute("UPDATE videos SET tracker = 'held pictures' WHERE camera = 'yard'")
-    assert site.remove(before=NINE) == 0
-    assert b"held pictures" not in site.catalogue.path.read_bytes()
+@pytest.mark.parametrize("condition", ["before", "camera", "source"])
+def test_erasing_takes_the_pictures_that_a_stopped_add_held(
+    footage, model, tmp_path, monkeypatch, condition
+):
+    monkeypatch.setattr(following, "STRETCH", 5)
+    site, answers = StoredGallery(tmp_path / "site"), [stand_in.find] * 70
+    with pytest.raises(IndexError, match=r"frame 71 of .*gate\.mp4"):
+        site.add(footage / "videos.csv", model=model, detector=lambda image: answers.pop()(image))
+    assert not site.list()
+    held = Tracker(site.videos.find()[0].tracker).tracklets[0].looks[0].picture
+    assert base64.b64encode(held)[-200:] in site.catalogue.path.read_bytes()
+    value = {"before": NINE + 4, "camera": "gate", "source": footage / "videos.csv"}[condition]
+    assert site.remove(**{condition: value}) == 0
+    assert base64.b64encode(held)[-200:] not in site.catalogue.path.read_bytes()
+
+
+def test_a_video_that_gave_nobody_is_tried_again_and_a_shared_track_name_is_refused(
+    footage, model, people, tmp_path
+):
+    site, video = StoredGallery(tmp_path / "site"), footage / "gate.mp4"
+    assert "Nobody" in site.add(video, model=model, detector=lambda image: [])[0].notes[-1]
+    assert site.add(video, detector=stand_in.find)[0].tracks == PEOPLE
+    assert "another detector" in site.add(video, detector=pytest.fail)[0].notes[0]
+    (tmp_path / "crops.csv").write_text(f"path,camera,track\n{next(people.glob('gate/*'))},gate,1")
+    site.add(tmp_path / "crops.csv")
+    assert "Say which with --source" in refusal("gallery", "remove", site.folder, "--track", 1)
+    assert site.remove(track=1, source=tmp_path / "crops.csv") == 1
+
+
+@pytest.mark.parametrize("cut_off", [0, 300])
+def test_time_counts_on_where_two_recordings_were_joined(tmp_path, cut_off):
+    frames = np.arange(80) / RATE
+    one, two = (
+        Path(
+            record(tmp_path / "a.ts", frames, lambda t, c=c: scene(c, t), "h264", RATE)
+        ).read_bytes()
+        for c in CAMERAS[:2]
+    )
+    (tmp_path / "a.ts").write_bytes(one[: len(one) - cut_off] + two)
+    read = list((video := Video(str(tmp_path / "a.ts"))).frames())
+    assert len(read) > 155 and (np.diff([frame.time for frame in read]) > 0).all()
+    assert "begins again" in video.notes[-1]
+    for frame in (read[65], read[-10]):
+        assert np.array_equal(Scene(video.path, frame.time).image, frame.pixels())
 
 
 def test_a_query_comes_from_a_scene(added, footage, tmp_path, capsys):

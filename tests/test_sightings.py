@@ -1,5 +1,6 @@
 """Wherever crops have tracks, a search ranks, fuses and decides whole tracks."""
 
+import csv
 import dataclasses
 import sqlite3
 
@@ -93,6 +94,8 @@ def test_the_console_confirms_a_track_once(run, people, tmp_path):
     service.act(number, {"kind": "confirm", "row": before[0]["row"], "id": None, "camera": None})
     after = {hit["track"] for hit in service.describe(number, "hall", 1)["hits"]}
     assert after == {hit["track"] for hit in before[1:]}
+    exported = list(csv.DictReader(service.export(number).splitlines()))
+    assert [row["track"] for row in exported] == [site.open().crops.track[0], before[0]["track"]]
 
 
 def test_a_catalogue_of_version_1_opens(tmp_path):

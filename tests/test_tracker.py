@@ -22,7 +22,7 @@ def embed(pictures):
 
 def followed(scene, seconds, rate=10, height=100, reload=False, held=lambda size: None):
     """`scene` gives each person's left edge, in heights, and score. Return the tracks' people."""
-    tracker, tracks, rng = Tracker(embed), [], np.random.default_rng(1)
+    tracker, tracks, rng = Tracker(), [], np.random.default_rng(1)
     for frame in range(round(seconds * rate)):
         here = scene(frame / rate)
         found = np.array([[x, 1, 0.4, 1, score] for x, score in here.values()]).reshape(-1, 5)
@@ -31,10 +31,10 @@ def followed(scene, seconds, rate=10, height=100, reload=False, held=lambda size
         size = 20 * height, 3 * height
         tracker.see(frame, frame / rate, found, size, lambda box, names=names: names[box[0]])
         if frame % (20 * rate) == 20 * rate - 1:
-            tracks += tracker.finished()
-            tracker = Tracker(embed, tracker.save()) if reload else tracker
+            tracks += tracker.finished(embed)
+            tracker = Tracker(tracker.save()) if reload else tracker
             held(len(tracker.save()))
-    return tracks + tracker.finished(at_end=True)
+    return tracks + tracker.finished(embed, at_end=True)
 
 
 def people(tracks):
@@ -188,5 +188,6 @@ def test_what_is_not_a_detector_is_named(tmp_path):
     for name, cause in faults.items():
         with pytest.raises(UserError, match=cause):
             detectors.load(name)
-    with pytest.raises(UserError, match="left, top, width, height and score"):
-        detectors.load(lambda image: [[1, 2, 3]])(np.zeros((9, 9, 3), np.uint8))
+    for found in ([[1, 2, 3]], [[0.1, 0.2, 0.3, 0.6, 0.9]], [[1, 1, 5, 7, 90]], None):
+        with pytest.raises(UserError, match="in pixels, and a score from 0 to 1"):
+            detectors.load(lambda image, found=found: found)(np.zeros((9, 9, 3), np.uint8))

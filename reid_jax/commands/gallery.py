@@ -55,7 +55,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "sources", metavar="SOURCE", nargs="+", help="a video, a folder, a CSV or a feature file"
     )
     options.add_model(add)
-    add.add_argument("--precision", choices=PRECISIONS, help=f"of a new gallery; {options.INT8}")
+    add.add_argument(
+        "--precision", choices=PRECISIONS, help=f"of a new gallery of crops; {options.INT8}"
+    )
     add.add_argument("--as-gallery", action="store_true", help="make every crop searchable")
     add.add_argument("--skip-bad-images", action="store_true", help="drop and count them")
     add.add_argument("--camera", help="of the videos (default: each one's name, or its folder's)")
@@ -103,7 +105,8 @@ def _report(added: "Added") -> None:
     tracks = f" of {added.tracks:,} tracks" if added.tracks else ""
     train = f", and {added.train:,} of training people" * bool(added.train)
     known = f" {added.already_there:,} were already there." * bool(added.already_there)
-    summary = f"Added {added.gallery:,} crops{tracks}{train} from {added.source}.{known}"
+    camera = f", as camera {added.camera}" * bool(added.camera)
+    summary = f"Added {added.gallery:,} crops{tracks}{train} from {added.source}{camera}.{known}"
     print(*added.notes, summary, sep="\n", flush=True)
 
 

@@ -28,6 +28,10 @@ def show(people: Sequence[Sequence["Sighting"]], args: argparse.Namespace) -> No
         people = [own for own in people if label(args.track) in (each.track for each in own)]
         if not people:
             raise UserError(f"There is no track {args.track}. `reid-jax gallery list` shows them.")
+        if len(people) > 1:
+            note(
+                f"{len(people)} people have a track {args.track}, in different cameras or sources."
+            )
     rows = [_by_track(own) if args.tracks else [each._asdict() for each in own] for own in people]
     if args.format == "json":
         found = [{"person": own[0]["person"], "sightings": own} for own in rows]
@@ -42,6 +46,7 @@ def _by_track(sightings: Sequence["Sighting"]) -> list[dict[str, Any]]:
     tracks: dict[object, dict[str, Any]] = {}
     for crop in sightings:
         key = (crop.source, crop.camera, crop.track) if crop.track else crop.row
-        whole = {"time": crop.first, "until": crop.last, "crops": 0}
-        tracks.setdefault(key, crop._asdict() | whole)["crops"] += 1
+        row = crop._asdict()
+        row |= {"time": row.pop("first"), "until": row.pop("last"), "crops": 0}
+        tracks.setdefault(key, row)["crops"] += 1
     return list(tracks.values())

@@ -13,17 +13,20 @@ from reid_jax import files
 from reid_jax.data import images
 from reid_jax.errors import UserError, check_choice
 from reid_jax.features import UNKNOWN, Crops
+from reid_jax.footage import boxes
+from reid_jax.labels import codes
 from reid_jax.report.strips import thumbnail
 from reid_jax.retrieval.crop_ids import crop_ids
 from reid_jax.retrieval.log import decisions_in_force, naming
 from reid_jax.retrieval.pictures import checksum_of
-from reid_jax.retrieval.search import PAGE, Search, cell
+from reid_jax.retrieval.search import PAGE, Search, cell, hit_at
 from reid_jax.retrieval.site import Site
 
 NO_FUSION = "single"
 RECENT_SEARCHES = 12
 PICTURE = (128, 256)  # Width, height.
 CSV_COLUMNS = ("decision", "camera", "time", "path", "person", "rank", "decided_at")
+OF_TRACKS = ("track", "first", "last", "frame", "box")
 
 
 class ConsoleService:
@@ -42,6 +45,8 @@ class ConsoleService:
         self.version = files.digest(*(np.ascontiguousarray(each).data for each in ids))
         self.log = site.log(log)
         self.log.follow(self.gallery)
+        counts = np.bincount(codes(self.gallery.crops.camera)).tolist()
+        self._crops_by_camera = dict(zip(self.gallery.cameras, counts))
         self._embedded = functools.lru_cache(64)(self._embed)
 
     def warm_up(self) -> None:
@@ -53,9 +58,7 @@ class ConsoleService:
 
     def overview(self) -> dict[str, Any]:
         return {
-            "cameras": [
-                {"name": c, "crops": len(self.gallery.rows_in(c))} for c in self.gallery.cameras
-            ],
+            "cameras": [{"name": c, "crops": count} for c, count in self._crops_by_camera.items()],
             "methods": self.gallery.methods,
             "queries": len(self.crops["query"]),
             "recent": [dict(row) for row in self.log.latest(RECENT_SEARCHES)],
@@ -151,15 +154,22 @@ class ConsoleService:
     def export(self, search_id: int) -> str:
         start, crops = self.log.search(search_id), self.gallery.crops
         query = ["query", start["camera"], start["time"], start["path"], None, None]
-        rows = [[*query, _stamp(start["at"])]]
+        rows = [[*query, _stamp(start["at"]), *self._sighting(start["crop"])]]
         for event in decisions_in_force(self.log.events(search_id)):
             known = [None, event["path"], None]
             if (row := self.gallery.row_of(event["crop"])) is not None:
                 known = [cell(column, row) for column in (crops.time, crops.path, crops.person)]
             if event["crop"] or event["kind"] == "absent":
-                when = _stamp(event["at"])
-                rows.append([event["kind"], event["camera"], *known, event["rank"], when])
-        return files.csv_text([CSV_COLUMNS, *rows])
+                rest = event["rank"], _stamp(event["at"]), *self._sighting(event["crop"])
+                rows.append([event["kind"], event["camera"], *known, *rest])
+        return files.csv_text([CSV_COLUMNS + OF_TRACKS * (crops.track is not None), *rows])
+
+    def _sighting(self, id: str | None) -> list[Any]:
+        """Return a crop's cells under `OF_TRACKS`, where the gallery has tracks."""
+        if self.gallery.crops.track is None or (row := self.gallery.row_of(id)) is None:
+            return [None] * len(OF_TRACKS) * (self.gallery.crops.track is not None)
+        hit = hit_at(self.gallery, row)
+        return [hit.track, hit.first, hit.last, hit.frame, hit.box and boxes.text(hit.box)]
 
     def _crop(self, split: str, row: int) -> Crops:
         check_choice("split", split, self.crops)

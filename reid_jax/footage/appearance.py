@@ -60,8 +60,8 @@ class Distances(NamedTuple):
         weight = np.clip(between**2 / variance, *WEIGHTS)
         quality = [np.array([look.quality for look in looks]) for looks in sets]
         vectors = (unit_length(np.array([look.vector for look in looks])) for looks in sets)
-        means = np.array([q @ v / q.sum() for q, v in zip(quality, vectors)])
-        share = np.maximum(1 - np.einsum("nd,nd->n", means[ones], means[others]) - own, 0) / between
+        means = np.array([q @ v / q.sum() for q, v in zip(quality, vectors)], np.float32)
+        share = np.maximum(1 - (means @ means.T)[ones, others] - own, 0) / between
         doubt = DOUBT / np.array([each.sum() for each in quality])
         return weight * (0.5 - share) / (1 + doubt[ones] + doubt[others])
 

@@ -7,6 +7,7 @@ from PIL import Image
 
 from reid_jax.data import images
 
+SURE = 0.5  # The score at which a box counts as a person.
 SMALLEST = 4  # Pixels across a box.
 LONGEST_SIDE = 384  # Of a crop's picture. No model takes more.
 

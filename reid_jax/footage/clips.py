@@ -19,7 +19,7 @@ from reid_jax.progress import note
 COLUMNS = {
     "path": "file filename filepath video videopath videofile clip",
     "camera": table.OTHER_NAMES["camera"],
-    "start": "starttime begin time timestamp datetime date",
+    "start": "starttime begin time timestamp datetime",
     "boxes": "detections det dets mot",
 }
 THUMBNAILS = 2  # A folder with more images than this for each video is one of crops.
@@ -31,6 +31,7 @@ class Clip(NamedTuple):
     start: float | None = None  # The time of its first frame, on the clock that videos share.
     boxes: str = ""  # A MOTChallenge file, in place of the detector.
     listed_in: str = ""  # The folder or CSV that brought it.
+    named_by_file: bool = False  # Nobody gave its camera.
 
 
 def clips_in(source: files.PathLike) -> list[Clip]:
@@ -43,7 +44,7 @@ def clips_in(source: files.PathLike) -> list[Clip]:
     if path.is_dir():
         clips = _of_folder(path)
     elif is_video(path.name):
-        clips = [Clip(str(path), label(path.stem))]
+        clips = [Clip(str(path), label(path.stem), named_by_file=True)]
     else:
         clips = _of_table(path) if _lists_videos(path) else []
     for clip in clips:
@@ -61,7 +62,7 @@ def settled(
     if camera is not None:
         if not label(camera):
             raise UserError("--camera is empty. Give a name.")
-        clips = [clip._replace(camera=label(camera)) for clip in clips]
+        clips = [clip._replace(camera=label(camera), named_by_file=False) for clip in clips]
     elif clash := _same_name(clips):
         raise UserError(
             f"{listed(clash)} have one name, so would be one camera. Give their folders, each of "
@@ -90,7 +91,7 @@ def _same_name(clips: Sequence[Clip]) -> list[str]:
     """Return some videos that were given as files, and whose names are the same."""
     paths: dict[str, set[str]] = {}
     for clip in clips:
-        paths.setdefault(clip.camera, set()).update([] if clip.listed_in else [clip.path])
+        paths.setdefault(clip.camera, set()).update([clip.path] * clip.named_by_file)
     return next((sorted(own) for own in paths.values() if len(own) > 1), [])
 
 
@@ -115,12 +116,14 @@ def _lists_videos(path: files.Path) -> bool:
         return False
     with path.open("rb") as file:
         cells = table.cells_of(file.read(1 << 14).decode(errors="ignore"))
-    # A CSV of crops may name the videos that they came from.
-    return any(map(is_video, cells)) and not any(map(is_image, cells))
+    if any(map(is_video, cells)) and any(map(is_image, cells)):  # Thumbnails, or crops' origins.
+        return is_video(next(table.rows(path, {}))[1]["path"])
+    return any(map(is_video, cells))
 
 
 def _of_table(source: files.Path) -> list[Clip]:
     clock, clips, unused = times.Clock(), list[Clip](), set[str]()
+    lines: dict[str, tuple[int, Clip]] = {}
 
     def beside(name: str) -> str:
         return name and os.path.normpath(source.parent / name.replace("\\", "/"))
@@ -139,6 +142,8 @@ def _of_table(source: files.Path) -> list[Clip]:
             raise UserError(f"{source} line {line}: {error}.") from error
         path, boxes = beside(cells["path"]), beside(cells.get("boxes", ""))
         clips.append(Clip(path, label(cells["camera"]), start, boxes, str(source)))
+        if (first := lines.setdefault(path, (line, clips[-1])))[1] != clips[-1]:
+            raise UserError(f"{source} lists {path} on lines {first[0]} and {line}. Remove one.")
         unused.update(name for name in cells if cells[name] and name not in COLUMNS)
     try:
         times.check_unit(np.array([math.nan if c.start is None else c.start for c in clips]))

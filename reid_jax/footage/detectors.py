@@ -21,9 +21,12 @@ DUPLICATE = 0.9  # Boxes with a greater intersection over union are one.
 class Detector:
     """Gives [people, 5]: each box, cut to the picture, and its score from 0 to 1."""
 
-    def __init__(self, function: Function, name: str, graph: bytes = b"") -> None:
-        """`graph` is YOLOX's, which alone is known to be safe in several threads."""
-        self.function, self.name, self.graph = function, name, graph
+    def __init__(
+        self, function: Function, name: str, graph: bytes = b"", size: int | None = None
+    ) -> None:
+        """`graph` and `size` are YOLOX's, which alone is known to be safe in several threads."""
+        self.function, self.name, self.graph, self.size = function, name, graph, size
+        self.identity = files.digest(graph, size) if graph else name.rpartition(":")[2]
 
     def __call__(self, image: np.ndarray) -> np.ndarray:
         found = self.function(image)
@@ -31,10 +34,11 @@ class Detector:
             rows = np.array(found if np.size(found) else np.zeros((0, 5)), float, ndmin=2)
         except (TypeError, ValueError):
             rows = np.zeros(0)
-        if rows.ndim != 2 or rows.shape[1] not in (4, 5) or not np.isfinite(rows).all():
+        is_table = rows.ndim == 2 and rows.shape[1] in (4, 5) and np.isfinite(rows).all()
+        if not is_table or (len(rows) and (0 < rows[:, :4].max() < 2 or (rows[:, 4:] > 1).any())):
             raise UserError(
                 f"The detector {self.name} gave {str(found)[:80]}. It must give a row of left, "
-                "top, width, height and score for each person."
+                "top, width and height in pixels, and a score from 0 to 1, for each person."
             )
         return _inside(rows, (image.shape[1], image.shape[0]))
 
@@ -43,10 +47,9 @@ class Detector:
 
     def notes(self, frames: int, crops: int) -> list[str]:
         """Say what is amiss, once a video of that many frames has given that many crops."""
+        nobody = f"Nobody was followed for half a second, at a score of {boxes.SURE}."
         small = " If people are small in it, raise --detector-size." * bool(self.graph)
-        return (
-            [] if crops else [f"Nobody was followed for half a second, at a score of 0.5.{small}"]
-        )
+        return [] if crops else [nobody + small]
 
 
 class GivenBoxes(Detector):
@@ -54,14 +57,20 @@ class GivenBoxes(Detector):
 
     def __init__(self, path: files.Path) -> None:
         super().__init__(self._refuse, str(path))
-        self.by_frame = mot.read(path)
+        self.by_frame, self.identity = mot.read(path), files.digest(files.read(path))
 
     def in_frame(self, frame: Frame) -> np.ndarray:
         return _inside(self.by_frame.get(frame.number, np.zeros((0, 5))), frame.shown_size)
 
     def notes(self, frames: int, crops: int) -> list[str]:
         past = f"{self.name} runs to frame {max(self.by_frame) + 1:,}, and the video to {frames:,}."
-        return super().notes(frames, crops) + [past] * (max(self.by_frame) >= frames)
+        high = f"{self.name} has scores over 1, which count as 1. Drop its weak boxes yourself."
+        is_high = any(rows[:, 4].max() > 1 for rows in self.by_frame.values())
+        return [
+            *super().notes(frames, crops),
+            *[past] * (max(self.by_frame) >= frames),
+            *[high] * is_high,
+        ]
 
     def _refuse(self, image: np.ndarray) -> None:
         raise UserError(f"{self.name} holds a video's boxes. For a photo, give --box.")
@@ -79,7 +88,7 @@ def load(named: Named | None = None, size: int | None = None) -> Detector:
         graph = files.read(
             published.fetch(str(name)) if name in published.DETECTORS else _file(name)
         )
-        return Detector(Yolox(graph, str(name), size), str(name), graph)
+        return Detector(Yolox(graph, str(name), size), str(name), graph, size)
     if size is not None:
         raise UserError("--detector-size applies to YOLOX alone. Leave it out.")
     if callable(name):

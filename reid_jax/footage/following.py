@@ -11,19 +11,17 @@ import numpy as np
 
 from reid_jax.footage import boxes
 from reid_jax.footage.detectors import Detector, GivenBoxes
-from reid_jax.footage.tracker import Track, Tracker
+from reid_jax.footage.tracker import Embed, Track, Tracker
 from reid_jax.footage.video import Frame, Video
 from reid_jax.progress import progress_bar
 
-INTERVAL = (
-    0.095  # The least seconds between frames that are looked at. Boxes between are filled in.
-)
+INTERVAL = 0.095  # The least seconds between the frames that are looked at.
 STRETCH = 20.0  # Seconds of video between two rounds of linking.
 MAX_THREADS = 8  # One thread decodes, and more could not be fed.
 
 
 def follow(
-    video: Video, detector: Detector, tracker: Tracker
+    video: Video, detector: Detector, tracker: Tracker, embed: Embed
 ) -> Iterator[tuple[list[Track], bool]]:
     """Yield the tracks that each stretch finishes, and whether it is the last.
 
@@ -32,17 +30,14 @@ def follow(
     due = max(tracker.time, 0) + STRETCH
     title, length = os.path.basename(video.path), math.ceil(video.duration)
     with progress_bar(title, length, "s", int(max(tracker.time, 0))) as bar:
-        for frame, found in _detections(_looked_at(video, detector, tracker), detector):
-            if frame.time < tracker.time:  # The recorder's clock was set back.
-                yield tracker.finished(at_end=True), False
-                due = frame.time + STRETCH
+        for frame, found in _detections(video, detector, tracker):
             crop = functools.partial(_crop, frame)
             tracker.see(frame.number, frame.time, found, frame.shown_size, crop)
             bar.update(int(frame.time) - bar.n)
             if frame.time >= due:
-                yield tracker.finished(), False
+                yield tracker.finished(embed), False
                 due = frame.time + STRETCH
-        yield tracker.finished(at_end=True), True
+        yield tracker.finished(embed, at_end=True), True
         bar.update(max(length - bar.n, 0))
 
 
@@ -50,18 +45,28 @@ def _looked_at(video: Video, detector: Detector, tracker: Tracker) -> Iterator[F
     seen, time = tracker.frame, tracker.time
     for frame in video.frames():
         has_boxes = not isinstance(detector, GivenBoxes) or frame.number in detector.by_frame
-        if frame.number > seen and has_boxes and abs(frame.time - time) >= INTERVAL:
+        if frame.number > seen and has_boxes and frame.time - time >= INTERVAL:
             time = frame.time
             yield frame
 
 
-def _detections(frames: Iterator[Frame], detector: Detector) -> Iterator[tuple[Frame, np.ndarray]]:
+def _detections(
+    video: Video, detector: Detector, tracker: Tracker
+) -> Iterator[tuple[Frame, np.ndarray]]:
     """Detect a few frames ahead of the tracker, so that decoding and detecting overlap."""
+
+    def detect(frame: Frame) -> np.ndarray:
+        try:
+            return detector.in_frame(frame)
+        except Exception as error:  # A user's function keeps its own traceback.
+            error.add_note(f"The detector was given frame {frame.number + 1} of {video.path}.")
+            raise
+
     threads = min(os.cpu_count() or 1, MAX_THREADS) if detector.graph else 1
     ahead = collections.deque[tuple[Frame, Future[np.ndarray]]]()
     with ThreadPoolExecutor(threads) as pool:
-        for frame in frames:
-            ahead.append((frame, pool.submit(detector.in_frame, frame)))
+        for frame in _looked_at(video, detector, tracker):
+            ahead.append((frame, pool.submit(detect, frame)))
             if len(ahead) > 2 * threads:
                 frame, found = ahead.popleft()
                 yield frame, found.result()

@@ -1,7 +1,6 @@
 """MOTChallenge text: frame from 1, identity, left, top, width, height and score on each line."""
 
 import collections
-import re
 from collections.abc import Iterable
 
 import numpy as np
@@ -11,6 +10,7 @@ from reid_jax.errors import UserError
 from reid_jax.footage.tracklets import BOX, FRAME, SCORE
 
 FORM = "frame,id,left,top,width,height,score"
+MEND = "Put commas between its numbers, and use decimal points."
 
 
 def is_box_file(name: object) -> bool:
@@ -30,12 +30,14 @@ def read(path: files.Path) -> dict[int, np.ndarray]:
         if not (line := line.strip()) or line.lower().startswith(("#", "frame")):
             continue
         try:
-            frame, _, left, top, width, height, *rest = map(float, re.findall(r"[^,\s]+", line))
+            frame, _, left, top, width, height, *rest = map(
+                float, line.strip(",").split("," if "," in line else None)
+            )
             score = rest[0] if rest and rest[0] != -1 else 1.0
             if not np.isfinite([frame, left, top, width, height, score]).all() or frame % 1:
                 raise ValueError
         except ValueError:
-            raise UserError(f"{path} line {number} is not {FORM}. Correct it.") from None
+            raise UserError(f"{path} line {number} is not {FORM}. {MEND}") from None
         if frame < 1:
             raise UserError(f"{path} line {number} has frame {frame:g}. Count frames from 1.")
         by_frame[int(frame) - 1].append((left, top, width, height, score))

@@ -18,10 +18,10 @@ if TYPE_CHECKING:
 
 Box = tuple[int, ...]
 
-SURE = 0.5  # The score of a detection that counts as a person.
 # A picture is taken for a crop unless it is wider than tall, or taller than the first of these and
 # as wide as a phone's, or taller than the second.
 TALL, PHONE_SHAPE, TALLEST_CROP = 512, 0.55, 1100
+FILLED = 0.4, 0.75  # The shares of its width and height that its person takes up in a crop.
 
 
 class Scene:
@@ -47,13 +47,17 @@ class Scene:
         is_upright_photo = height > TALLEST_CROP or (height > TALL and width > PHONE_SHAPE * height)
         return not (self.frame or width > height or is_upright_photo)
 
+    def is_filled_by(self, box: Box) -> bool:
+        """Say whether it is a loose crop of that person."""
+        return not self.frame and bool((np.divide(box[2:], self.image.size) >= FILLED).all())
+
     def people(self, detector: "Detector | Named | None" = None) -> list[Box]:
         """Return each person's left, top, width and height, from left to right."""
         from reid_jax.footage.detectors import Detector, load
 
         detector = detector if isinstance(detector, Detector) else load(detector)
         found = detector.in_frame(self.frame) if self.frame else detector(np.asarray(self.image))
-        return sorted(map(boxes.whole, found[found[:, 4] >= SURE, :4]))
+        return sorted(map(boxes.whole, found[found[:, 4] >= boxes.SURE, :4]))
 
     def crop(self, box: Sequence[float]) -> Image.Image:
         """Return the part within a left, top, width and height."""

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
 from reid_jax.footage.appearance import Distances
-from reid_jax.footage.boxes import centres
+from reid_jax.footage.boxes import SURE, centres
 from reid_jax.footage.linking import GAPS, link
 from reid_jax.footage.tracklets import BOX, FRAME, SCORE, TIME, Look, Tracklet, carry_on, joined
 
@@ -18,8 +18,9 @@ Embed = Callable[[Sequence[bytes]], np.ndarray]
 LOOKAHEAD = 2 * GAPS[-1]  # Seconds after which a link, or the lack of one, is final.
 LONGEST = 600.0  # Whoever stays for longer gets another track.
 SHORTEST, FEWEST = 0.5, 3  # The seconds and the boxes that a track needs.
-# And the score in its best quarter of them. What never moves may be a post, so needs more.
-SURE, SURE_IF_STILL = 0.5, 0.7
+SURE_IF_STILL = (
+    0.7  # A quarter of them must be sure. What never moves may be a post, so needs more.
+)
 SMOOTHING = 0.12  # Seconds.
 CROPS, HELD_CROPS = 5, 24  # Of a finished track, and of one that goes on.
 GOOD = 0.6  # A crop that is kept has this share of the best one's quality.
@@ -31,9 +32,9 @@ class Track(NamedTuple):
 
 
 class Tracker:
-    def __init__(self, embed: Embed, saved: str = "") -> None:
+    def __init__(self, saved: str = "") -> None:
         """`saved` is what another tracker's `save` gave."""
-        self.embed, state = embed, json.loads(saved or "{}")
+        state = json.loads(saved or "{}")
         self.frame: int = state.get("frame", -1)  # The last that it has seen.
         self.time: float = state.get("time", -np.inf)
         self.width: int = state.get("width", 0)
@@ -67,10 +68,16 @@ class Tracker:
         rows = np.column_stack([np.tile([frame, time], (len(found), 1)), found])
         carry_on(self.tracklets, rows, time, size, crop)
 
-    def finished(self, at_end: bool = False) -> list[Track]:
+    def forget_before(self, time: float) -> None:
+        for each in self.tracklets:
+            each.rows = each.rows[each.rows[:, TIME] >= time]
+            each.looks = [look for look in each.looks if look.row[TIME] >= time]
+        self.tracklets = [each for each in self.tracklets if each.looks]
+
+    def finished(self, embed: Embed, at_end: bool = False) -> list[Track]:
         """Return, and forget, the tracks that nothing to come can change."""
         if new := [look for each in self.tracklets for look in each.looks if look.vector is None]:
-            for look, vector in zip(new, self.embed([look.picture for look in new])):
+            for look, vector in zip(new, embed([look.picture for look in new])):
                 look.vector = vector
         self.distances = self.distances.after(self.tracklets)
         chains, horizon = link(self.tracklets, self.distances, self.width), self.time - LOOKAHEAD

@@ -8,7 +8,7 @@ import numpy as np
 from reid_jax.footage import boxes, motion
 
 FRAME, TIME, BOX, SCORE = 0, 1, slice(2, 6), 6  # The columns of a tracklet's rows.
-SURE = 0.4  # A detection with a lower score can only carry on a tracklet.
+STARTS = 0.4  # A detection with a lower score can only carry on a tracklet.
 NEEDED, LEAD = 3.0, 3.0  # The evidence that a box needs to do so, and its lead over any rival.
 MISSED_SECONDS = 0.25  # A tracklet ends once it has been missed for longer.
 LOOK_SECONDS = 0.5  # It keeps one crop for each such stretch.
@@ -73,7 +73,7 @@ def carry_on(
     owners = _owners(live, rows) if live and len(rows) else {}
     for each in live:
         each.is_open &= each in owners.values() or time - each.last <= MISSED_SECONDS
-    taken = [index for index, row in enumerate(rows) if index in owners or row[SCORE] >= SURE]
+    taken = [index for index, row in enumerate(rows) if index in owners or row[SCORE] >= STARTS]
     for index, row, quality in zip(taken, rows[taken], _qualities(rows[taken], size)):
         if owner := owners.get(index):
             owner.rows = np.vstack([owner.rows, row])
@@ -91,7 +91,7 @@ def _owners(live: list[Tracklet], rows: np.ndarray) -> dict[int, Tracklet]:
     earlier, later = np.indices((len(live), len(rows))).reshape(2, -1)
     ends, starts = tails(each.rows for each in live), heads(rows[:, None])
     evidence = motion.evidence(ends.rows(earlier), starts.rows(later)).reshape(len(live), -1)
-    claims = evidence - LEAD * (rows[:, SCORE] < SURE)  # So that a stray box is no rival.
+    claims = evidence - LEAD * (rows[:, SCORE] < STARTS)  # So that a stray box is no rival.
     owners = {}
     for index, row in enumerate(claims.argmax(1).tolist()):
         near = claims[index, row] - LEAD

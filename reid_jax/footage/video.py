@@ -14,8 +14,11 @@ from reid_jax.footage.salvage import decoded_frames, logged_errors
 SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".3gp", ".avi", ".mkv", ".webm", ".wmv", ".asf", ".flv", ".ogv"),
     *(".mpg", ".mpeg", ".mts", ".m2ts", ".ts", ".dav", ".h264", ".264", ".h265", ".hevc"),
+    *(".mxf", ".vob", ".y4m", ".mjpeg", ".mjpg"),
 )
 HELD_BACK = 6  # Frames that a decoder may reorder. A loss can show this long after its cause.
+RESET = 1.0  # A clock that goes back by more seconds has been reset, as where files were joined.
+JOINABLE = ("mpegts", "mpeg")  # The formats in which that can be.
 SEEK_MARGIN = 5.0  # Seconds. A seek may land after its aim.
 PROBED = 250  # Frames that FFmpeg may read ahead on opening a file, and meet damage in.
 
@@ -71,6 +74,7 @@ class Video:
     def __init__(self, path: str) -> None:
         self.path, self._av = path, import_extra("av", "video")
         self.damage: list[Damage] = []  # What the latest pass over the frames has met.
+        self.resets: list[float] = []
         self.frames_read, self._timed = 0, True
         with logged_errors() as errors, self._opened() as stream:
             self._damaged_early = stream.container.format.name in (name for _, name, _ in errors)
@@ -81,24 +85,33 @@ class Video:
     @property
     def notes(self) -> list[str]:
         damage = [f"{self.path} is damaged {listed(self.damage)}."] if self.damage else []
+        if resets := listed(f"{time:.1f} s" for time in self.resets):
+            damage.append(
+                f"The clock of {self.path} begins again at {resets}. Its times count straight on, "
+                "so are early by any pause there."
+            )
         assumed = f"{self.path} has no times, so {self.rate:g} frames a second are assumed."
         return damage if self._timed else [*damage, assumed]
 
     def frame_at(self, seconds: float) -> Frame:
         """Return the frame that a player shows at a time. Its number goes by the usual rate."""
-        if seconds > SEEK_MARGIN:
+        if seconds > SEEK_MARGIN and not self._may_repeat_times():
             with contextlib.suppress(self._av.FFmpegError, BadVideo):  # Some formats cannot seek.
                 shown = _shown_at(self.frames(seconds - SEEK_MARGIN), seconds)
                 if shown and self._timed:
                     return replace(shown, number=round(shown.time * self.rate))
         if shown := _shown_at(self.frames(), seconds):
             return shown
-        raise UserError(f"{self.path} has no frame at {seconds:g} s. Give a time within it.")
+        length = f" It is {self.duration:.1f} s long." * bool(self.duration)
+        raise UserError(
+            f"{self.path} has no frame at {seconds:g} s.{length} Give the time into it."
+        )
 
     def frames(self, seek: float = 0) -> Iterator[Frame]:
         """With `seek`, start at a key frame near that time, and number the frames from there."""
         # For `wary` more frames, a jump in time is a loss. Otherwise the camera's rate varies.
         self.damage, wary = ([Damage(0)], PROBED) if self._damaged_early else ([], 0)
+        self.resets = []
         number, time, origin, size = -1, -1 / self.rate, None, None
         with self._opened() as stream:
             if seek and stream.start_time is not None:
@@ -116,6 +129,9 @@ class Video:
                     time, self._timed = due, False
                 else:
                     origin = _start(stream, decoded) if origin is None else origin
+                    if decoded.time - origin < time - RESET:
+                        origin = decoded.time - due
+                        self.resets.append(due)
                     if wary and decoded.time - origin <= time:
                         continue  # Damage has put it out of order, and it counts as lost.
                     time = decoded.time - origin
@@ -130,6 +146,15 @@ class Video:
                 yield Frame(number, time, size, decoded)
         if size is None:
             raise self._unreadable("it has no whole frame")
+
+    def _may_repeat_times(self) -> bool:
+        with self._opened() as stream, contextlib.suppress(self._av.FFmpegError):
+            packets = (
+                stream.container.demux(stream) if stream.container.format.name in JOINABLE else ()
+            )
+            stamps = [packet.dts for packet in packets if packet.dts is not None]
+            return bool((np.diff(stamps) * float(stream.time_base) < -RESET).any())
+        return True
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[Any]:

@@ -67,6 +67,8 @@ def _seconds_in(video: "StoredVideo | None", at: str | None) -> float | str | No
         return at
     if not (video and video.start and times.is_date(video.start)):
         raise UserError("--at is a date, but this video has none. Give the seconds into it.")
+    if seconds < video.start:
+        raise UserError(f"{video.path} starts at {times.shown(video.start)}. Give a later --at.")
     return seconds - video.start
 
 
@@ -81,6 +83,8 @@ def _only_person(site: Site, scene: Scene, choice: Choice, stored: list[Box]) ->
         if must_find:
             raise
         note(f"{scene} may be a whole scene, but is searched as one crop. Give --box. {error}")
+        return None
+    if not must_find and any(map(scene.is_filled_by, people)):
         return None
     if not people and must_find:
         raise UserError(f"Nobody was found in {scene}. Give the person's --box.")

@@ -145,7 +145,7 @@ class Search:
             raise UserError(f"Asked for the top {top}; ask for 1 or more.")
         ranked, threshold = self.ranked(camera, top), self.threshold(camera)
         return [
-            _hit(self.gallery, rank, row, distance, threshold)
+            hit_at(self.gallery, row, rank, distance, threshold)
             for rank, (row, distance) in enumerate(zip(*(each.tolist() for each in ranked)), 1)
         ]
 
@@ -205,7 +205,9 @@ def cell(column: np.ndarray | None, row: int) -> Any:
     return None if value == "" or (isinstance(value, float) and math.isnan(value)) else value
 
 
-def _hit(gallery: Gallery, rank: int, row: int, distance: float, threshold: float | None) -> Hit:
+def hit_at(
+    gallery: Gallery, row: int, rank: int = 1, distance: float = 0, threshold: float | None = None
+) -> Hit:
     crops, tracks, origins = gallery.crops, gallery.tracks, gallery.origins
     frame, box = origins.place(row) if origins else (None, None)
     return Hit(

@@ -33,7 +33,7 @@ def open_site(
         if root:
             raise UserError(f"{gallery} holds its own pictures. Leave --root out.")
         stored = StoredGallery(gallery)
-        run = stored.in_its_precision(Run.load(model)) if model else stored.model
+        run = stored.own.in_its_precision(Run.load(model)) if model else stored.model
         return Site(run, stored.open(run, false_match_rate), None, stored.log, stored)
     if not (model or gallery):
         raise UserError("Give --gallery, or as --model a run, whose own gallery is then searched.")

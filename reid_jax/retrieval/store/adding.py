@@ -27,8 +27,9 @@ class Added(NamedTuple):
     train: int
     already_there: int
     notes: tuple[str, ...]
-    tracks: int | None = None  # Of a video.
-    fault: str = ""  # Why a video could not be read.
+    camera: str = ""  # The rest is of a video.
+    tracks: int = 0
+    fault: str = ""  # Why it was not added.
 
 
 def add_crops(catalogue: Catalogue, source: Source, run: "Run | None") -> Added:

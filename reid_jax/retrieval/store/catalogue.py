@@ -39,8 +39,10 @@ TO_VERSION_2 = (
     "ALTER TABLE crops ADD COLUMN own_clock INTEGER NOT NULL DEFAULT 0",
     """CREATE TABLE videos (
         number INTEGER PRIMARY KEY, path TEXT NOT NULL, camera TEXT NOT NULL, start REAL,
-        checksum TEXT NOT NULL, stamp TEXT NOT NULL, tracker TEXT
+        checksum TEXT NOT NULL, stamp TEXT NOT NULL, detector TEXT NOT NULL, tracker TEXT,
+        thinned INTEGER NOT NULL
     )""",
+    "CREATE TABLE video_sources (source TEXT, video INTEGER, PRIMARY KEY (source, video))",
     """CREATE TABLE tracks (
         number INTEGER PRIMARY KEY AUTOINCREMENT, video INTEGER NOT NULL, rows BLOB NOT NULL
     )""",
@@ -220,13 +222,6 @@ def insert_crops(
             row = entry.checksum, picture
             database.execute("INSERT OR IGNORE INTO pictures VALUES (?, ?)", row)
     _set_facts(database, model=model, width=vectors.shape[1])
-
-
-def delete_crops(database: sqlite3.Connection, ids_and_splits: Sequence[tuple[str, str]]) -> None:
-    database.executemany("DELETE FROM crops WHERE id = ? AND split = ?", ids_and_splits)
-    database.execute("DELETE FROM other_sources WHERE id NOT IN (SELECT id FROM crops)")
-    database.execute("DELETE FROM vectors WHERE number NOT IN (SELECT number FROM crops)")
-    database.execute("DELETE FROM pictures WHERE checksum NOT IN (SELECT checksum FROM crops)")
 
 
 def _version(database: sqlite3.Connection) -> int:

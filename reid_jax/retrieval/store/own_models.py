@@ -41,6 +41,7 @@ class OwnModels:
         return loaded(self.folder)
 
     def in_its_precision(self, model: "Run") -> "Run":
+        """Return the model in int8 if that is how it made this gallery's vectors."""
         return model.with_int8_at(files.absolute(self.folder / INT8))
 
     def model_to_add(
@@ -112,13 +113,16 @@ class OwnModels:
         """Return the one that is named, or else the gallery's own, or else the default."""
         from reid_jax.footage import detectors
 
-        if named is None and (self.gallery / DETECTOR).exists():
+        if named is None and (self.gallery / DETECTOR).exists() and self.catalogue.fact("detector"):
             named = self.gallery / DETECTOR
+            size = self.catalogue.fact("detector")["size"] if size is None else size
         return detectors.load(named, size)
 
     def keep_detector(self, detector: "Detector") -> None:
-        if detector.graph and detector.name != str(self.gallery / DETECTOR):
+        known = {"identity": detector.identity, "size": detector.size}
+        if detector.graph and known != self.catalogue.fact("detector"):
             files.write(self.gallery / DETECTOR, detector.graph)
+            self.catalogue.set_facts(detector=known)
 
 
 def loaded(model: "Run | files.PathLike | None") -> "Run":

@@ -1,13 +1,14 @@
 """What the videos, folders, CSV files and feature files that a user names bring to a gallery."""
 
 import dataclasses
+import os
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from reid_jax import files, times
 from reid_jax.data.dataset import Dataset
-from reid_jax.data.layouts import read_dataset
+from reid_jax.data.layouts import read_dataset, table
 from reid_jax.errors import UserError
 from reid_jax.features import UNKNOWN, Crops, FeatureSet
 from reid_jax.footage.clips import Clip, clips_in, settled
@@ -16,6 +17,7 @@ from reid_jax.retrieval.pictures import PicturesInFolder, checksum_of, pictures_
 from reid_jax.retrieval.search import Time
 
 FEATURE_FILES = (".npz", ".mat")
+OTHER_FILES = (*FEATURE_FILES, *table.SUFFIXES)  # Than videos.
 
 
 class Source:
@@ -107,6 +109,11 @@ def read_sources(
     sources, clips = [], []
     for path in paths:
         clips += (found := clips_in(path))
+        if not found and os.path.isfile(path) and not str(path).lower().endswith(OTHER_FILES):
+            raise UserError(
+                f"{path} is not a CSV or a feature file, nor named as a video is. If it is one, "
+                "convert it to MP4. Give crops as their folder."
+            )
         sources += [] if found else [Source(path, as_gallery, skip_bad_images)]
     if detector is not None and not clips:
         raise UserError("--detector applies to videos, and none was given. Leave it out.")

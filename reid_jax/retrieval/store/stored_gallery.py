@@ -4,7 +4,7 @@ import itertools
 import os
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import filelock
 import numpy as np
@@ -13,7 +13,6 @@ from reid_jax import files, times
 from reid_jax.errors import UserError, check_choice, listed
 from reid_jax.features import Crops, FeatureSet
 from reid_jax.footage import mot
-from reid_jax.labels import label
 from reid_jax.progress import note
 from reid_jax.retrieval.gallery import FALSE_MATCH_RATE, Gallery
 from reid_jax.retrieval.known_pairs import KnownPairs, known_pairs
@@ -23,8 +22,10 @@ from reid_jax.retrieval.search import Time
 from reid_jax.retrieval.sightings import Sighting, sightings
 from reid_jax.retrieval.store import index, videos
 from reid_jax.retrieval.store.adding import Added, add_crops, embedded
-from reid_jax.retrieval.store.catalogue import Catalogue, Entry, columns, delete_crops
+from reid_jax.retrieval.store.catalogue import Catalogue, Entry, columns
+from reid_jax.retrieval.store.erasing import Erasure
 from reid_jax.retrieval.store.own_models import PRECISIONS, OwnModels, loaded
+from reid_jax.retrieval.store.selection import select
 from reid_jax.retrieval.store.sources import read_sources
 
 if TYPE_CHECKING:
@@ -84,13 +85,13 @@ class StoredGallery:
                 self.own.check_features(source.features, run)
                 added.append(add_crops(self.catalogue, source, run))
                 report(added[-1])
+            if finder:
+                self.own.keep_detector(finder)
             for clip in clips:
-                from reid_jax.retrieval.store.adding_videos import (
-                    add_video,
-                )  # SciPy is slow to import.
+                from reid_jax.retrieval.store import adding_videos  # SciPy is slow to import.
 
                 assert run
-                added.append(add_video(self.own, clip, finder, run.embedder))
+                added.append(adding_videos.add_video(self.catalogue, clip, finder, run.embedder))
                 report(added[-1])
             index.update(self.folder, self.catalogue)
         return added
@@ -104,17 +105,13 @@ class StoredGallery:
     ) -> Sequence[Entry]:
         """Return the searchable crops, or those of the training people, as they were added."""
         entries = self.catalogue.entries("split = ?", "train" if train else "gallery")
-        return self._with(entries, _wanted(camera=camera or (), source=source or ()))
+        return select(self.catalogue, entries, camera=camera, source=source).crops
 
     def mot(self, *, source: files.PathLike | None = None, camera: str | None = None) -> str:
         """Return every box of one video, as MOTChallenge text."""
-        found = self.videos.find()
-        if source:
-            same = self.videos.of_file(source)
-            found = (
-                [same] if same else [v for v in found if v.path == str(files.absolute(source))][-1:]
-            )
-        found = [video for video in found if camera is None or video.camera == label(camera)]
+        found = select(self.catalogue, [], camera=camera, source=source).videos
+        if source and len(found) > 1 and (same := self.videos.of_file(source)):
+            found = [same]  # Other recordings have had its name.
         if len(found) != 1:
             known = listed(video.path for video in found or self.videos.find()) or "none"
             raise UserError(
@@ -132,35 +129,26 @@ class StoredGallery:
         id: str | Collection[str] = (),
     ) -> int:
         """Erase the crops that meet every condition given, and return how many there were."""
-        wanted = _wanted(camera=camera, source=source, track=track, id=id)
-        if before is None and not any(wanted.values()):
+        conditions = {"camera": camera, "source": source, "track": track, "id": id}
+        if before is None and not any(each or each == 0 for each in conditions.values()):
             raise UserError("Say what to remove: --before, --camera, --source, --track or --id.")
         moment = None if before is None else times.typed(before, "before")
         self.catalogue.check_exists()
         with self._lock():
-            chosen = named = self._with(self.catalogue.entries(), wanted)
-            begun: set[str] = set()  # Tracks that have boxes before the moment.
-            if moment is not None:
-                chosen = _before(named, moment)
-                first = np.array([entry.first for entry in named], float)
-                begun = {
-                    e.track for e in itertools.compress(named, times.within(first, before=moment))
-                }
-            if not (chosen or begun or self.videos.find("tracker != ''")):
+            named = select(self.catalogue, self.catalogue.entries(), **conditions)
+            if not (erasure := Erasure.of(named, moment)):
                 return 0
             # The catalogue goes last, so that after a kill the same command finishes the job.
-            faults = self._erase_from_logs(chosen)
+            faults = self._erase_from_logs(erasure.crops)
             index.erase(self.folder)
             with self.catalogue.transaction() as database:
-                delete_crops(database, [(entry.id, entry.split) for entry in chosen])
-                videos.erase_before(database, begun, moment or 0)
-                videos.tidy(database, begun | {entry.track for entry in chosen if entry.frame})
+                erasure.apply(database)
             index.update(self.folder, self.catalogue)
         if faults:
             raise UserError(
                 f"The crops are erased, but copies may remain in {listed(faults)}. Delete that log."
             )
-        return len(chosen)
+        return len(erasure.crops)
 
     def embed(
         self, model: "Run | files.PathLike | None" = None, precision: str | None = None
@@ -206,16 +194,12 @@ class StoredGallery:
         if not len(current.searched["id"]):
             raise UserError(f"{self.folder} has no crops to search. Add some.")
         if model and "backbone" in model.stages and model.embedder.fingerprint != current.model:
-            if self.in_its_precision(model) is not model:
+            if self.own.in_its_precision(model) is not model:
                 raise UserError(f"{self.folder} is in int8. Search with its own `.model`.")
             raise self.own.another_model(f"The model {model.name}")
         learned = model.learned() if model else {}
         options = {"false_match_rate": false_match_rate, "pictures": self.catalogue}
         return current.gallery(learned=learned, **options)
-
-    def in_its_precision(self, model: "Run") -> "Run":
-        """Return the model in int8 if that is how it made this gallery's vectors."""
-        return self.own.in_its_precision(model)
 
     def people(self) -> Sequence[Sequence[Sighting]]:
         """Group the searchable crops into people, and return each one's sightings in time order."""
@@ -255,21 +239,6 @@ class StoredGallery:
             note("The newest crops are left out until `reid-jax gallery add` has finished.")
             return latest
 
-    def _with(
-        self, entries: Sequence[Entry], wanted: dict[str, Collection[str]]
-    ) -> Sequence[Entry]:
-        """Return the crops that have one of the wanted values in every column that has any."""
-        for column, values in wanted.items():
-            found = {value: self.catalogue.ids_with(column, value) for value in values}
-            if unknown := [value for value, ids in found.items() if not ids]:
-                raise UserError(
-                    f"{self.folder} has no {column} {listed(unknown)}, so nothing was done. "
-                    "`reid-jax gallery list` shows what it has."
-                )
-            ids = set().union(*found.values())
-            entries = [entry for entry in entries if not values or entry.id in ids]
-        return entries
-
     def _erase_from_logs(self, entries: Sequence[Entry]) -> Sequence[str]:
         """Return what is wrong with each log that could not be cleared."""
         faults = []
@@ -288,22 +257,3 @@ class StoredGallery:
         others = {*self.folder.glob("[!.]*")} - {*self.folder.glob("gallery.partial*")}
         if self.folder.is_file() or (others and not self.catalogue.exists()):
             raise UserError(f"{self.folder} is neither a gallery nor empty. Choose another folder.")
-
-
-def _wanted(**conditions: Any) -> dict[str, Collection[str]]:
-    """Spell each condition's values as the catalogue does."""
-    spell: dict[str, Callable[[Any], object]] = {"source": files.absolute, "id": str}
-    return {
-        column: [
-            str(spell.get(column, label)(str(each)))
-            for each in ([values] if isinstance(values, str | int | os.PathLike) else values)
-        ]
-        for column, values in conditions.items()
-    }
-
-
-def _before(entries: Sequence[Entry], moment: float) -> Sequence[Entry]:
-    time = np.array([entry.time for entry in entries], float)
-    if kept := (~times.comparable(time, moment)).sum():
-        note(f"Kept {kept:,} crops with no time like {times.shown(moment)}.")
-    return list(itertools.compress(entries, times.within(time, before=moment)))

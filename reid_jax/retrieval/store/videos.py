@@ -3,7 +3,6 @@
 import hashlib
 import os
 import sqlite3
-from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -11,11 +10,10 @@ import numpy as np
 from reid_jax import files
 from reid_jax.footage.boxes import whole
 from reid_jax.footage.tracklets import BOX, SCORE, TIME
-from reid_jax.retrieval.store.catalogue import Catalogue, delete_crops
+from reid_jax.retrieval.store.catalogue import Catalogue
 
-OF_VIDEO = (
-    "frame IS NOT NULL AND track IN (SELECT CAST(number AS TEXT) FROM tracks WHERE video = ?)"
-)
+TRACKS = "SELECT CAST(number AS TEXT) FROM tracks WHERE video = ?"
+OF_VIDEO = f"frame IS NOT NULL AND track IN ({TRACKS})"  # A condition on crops.
 
 
 class StoredVideo(NamedTuple):
@@ -25,7 +23,9 @@ class StoredVideo(NamedTuple):
     start: float | None
     checksum: str
     stamp: str  # Its size and time of change. While they stay, it is not read again.
-    tracker: str | None  # Saved, while it is unfinished. Empty means that it starts afresh.
+    detector: str = ""  # Its `identity`.
+    tracker: str | None = ""  # Saved, and empty at the start. None once the video is finished.
+    thinned: bool = False  # Some of it has been erased.
 
 
 class Videos:
@@ -45,21 +45,33 @@ class Videos:
             found = self.find("checksum = ?", checksum(path))
         return found[0] if found else None
 
+    def having(self, column: str, value: str) -> list[StoredVideo]:
+        """Return those of a camera or a source. No other column names a whole video."""
+        if column != "source":
+            return self.find("camera = ?", value) if column == "camera" else []
+        listed = "number IN (SELECT video FROM video_sources WHERE source = ?1)"
+        found = self.find(f"path = ?1 OR {listed}", value)
+        return found or list(filter(None, [self.of_file(value)]))
+
     def insert(self, video: StoredVideo) -> StoredVideo:
         with self.catalogue.transaction() as database:
             sql = f"INSERT INTO videos VALUES (NULL{', ?' * len(video[1:])})"
             return video._replace(number=database.execute(sql, video[1:]).lastrowid or 0)
 
     def update(self, old: StoredVideo, new: StoredVideo) -> None:
-        """Give a video, and its crops, another path or start."""
+        """Change a video's record, and its crops' path and times with it."""
+        shift = (new.start or 0) - (old.start or 0)
         with self.catalogue.transaction() as database:
             database.execute(
                 "UPDATE crops SET path = ?1, source = ?1, time = time + ?2, first = first + ?2, "
                 f"last = last + ?2, own_clock = ?3 WHERE {OF_VIDEO}",
-                (new.path, (new.start or 0) - (old.start or 0), new.start is None, old.number),
+                (new.path, shift, new.start is None, old.number),
             )
-            sql = "UPDATE videos SET path = ?, start = ?, stamp = ? WHERE number = ?"
-            database.execute(sql, (new.path, new.start, new.stamp, old.number))
+            database.execute(f"REPLACE INTO videos VALUES (?{', ?' * len(new[1:])})", new)
+
+    def note_source(self, video: StoredVideo, source: str) -> None:
+        """Record a folder, a CSV or a copy that holds the video, so that removing it takes this."""
+        self.catalogue.query("REPLACE INTO video_sources VALUES (?, ?)", source, video.number)
 
     def crop_ids(self, video: StoredVideo) -> list[str]:
         found = self.catalogue.query(f"SELECT id FROM crops WHERE {OF_VIDEO}", video.number)
@@ -68,25 +80,18 @@ class Videos:
     def tracks(self, video: StoredVideo) -> list[tuple[int, np.ndarray]]:
         """Return each track's number, and its rows as a tracklet's are."""
         sql = "SELECT number, rows FROM tracks WHERE video = ? ORDER BY number"
-        return [(number, _rows(blob)) for number, blob in self.catalogue.query(sql, video.number)]
+        return [(number, as_rows(blob)) for number, blob in self.catalogue.query(sql, video.number)]
 
     def in_view(self, video: StoredVideo, seconds: float) -> dict[tuple[int, ...], str]:
         """Return the box of each track at a moment of the video, and one of that track's crops."""
-        sql = (
+        found = self.catalogue.query(
             "SELECT min(id), rows FROM crops JOIN tracks ON tracks.number = track WHERE video = ? "
+            "AND frame IS NOT NULL AND ? BETWEEN first - 0.002 AND last + 0.002 GROUP BY track",
+            video.number,
+            (video.start or 0) + seconds,
         )
-        sql += "AND frame IS NOT NULL AND ? BETWEEN first - 0.002 AND last + 0.002 GROUP BY track"
-        found = self.catalogue.query(sql, video.number, (video.start or 0) + seconds)
-        tracks = ((id, _rows(blob)) for id, blob in found)
-        return {
-            whole(rows[np.abs(rows[:, TIME] - seconds).argmin(), BOX]): id for id, rows in tracks
-        }
-
-    def clear(self, video: StoredVideo) -> None:
-        keys = [(id, "gallery") for id in self.crop_ids(video)]
-        with self.catalogue.transaction() as database:
-            delete_crops(database, keys)
-            database.execute("DELETE FROM tracks WHERE video = ?", [video.number])
+        tracks = ((id, as_rows(blob)) for id, blob in found)
+        return {whole(own[np.abs(own[:, TIME] - seconds).argmin(), BOX]): id for id, own in tracks}
 
 
 def stamp(path: str) -> str:
@@ -108,31 +113,5 @@ def save_tracker(database: sqlite3.Connection, video: StoredVideo, saved: str | 
     database.execute("UPDATE videos SET tracker = ? WHERE number = ?", (saved, video.number))
 
 
-def erase_before(database: sqlite3.Connection, tracks: Collection[str], moment: float) -> None:
-    """Erase the boxes of some tracks up to a time."""
-    sql = "SELECT rows, start FROM tracks t JOIN videos v ON video = v.number WHERE t.number = ?"
-    for track in tracks:
-        blob, start = database.execute(sql, [track]).fetchone()
-        time = ((start or 0) + _rows(blob)[:, TIME].astype(float)).round(3)
-        kept = _rows(blob)[time >= min(moment, time[-1])]
-        database.execute("UPDATE tracks SET rows = ? WHERE number = ?", (kept.tobytes(), track))
-        crops = "UPDATE crops SET first = ? WHERE frame IS NOT NULL AND track = ?"
-        database.execute(crops, (time[-len(kept)], track))
-
-
-def tidy(database: sqlite3.Connection, thinned: Collection[str]) -> None:
-    """After something of some tracks is erased, erase what else of them the catalogue holds."""
-    sql = (
-        "UPDATE videos SET tracker = '' WHERE number = (SELECT video FROM tracks WHERE number = ?)"
-    )
-    database.executemany(sql, [(track,) for track in thinned])
-    left = "SELECT CAST(track AS INTEGER) FROM crops WHERE frame IS NOT NULL"
-    database.execute(f"DELETE FROM tracks WHERE number NOT IN ({left})")
-    # A saved tracker holds pictures of people who are in no track yet, and whom nobody can name.
-    database.execute("UPDATE videos SET tracker = '' WHERE tracker IS NOT NULL")
-    empty = "number NOT IN (SELECT video FROM tracks)"
-    database.execute(f"DELETE FROM videos WHERE tracker = '' AND {empty}")
-
-
-def _rows(blob: bytes) -> np.ndarray:
+def as_rows(blob: bytes) -> np.ndarray:
     return np.frombuffer(blob, "<f4").reshape(-1, SCORE + 1)
