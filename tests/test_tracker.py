@@ -188,6 +188,8 @@ def test_what_is_not_a_detector_is_named(tmp_path):
     for name, cause in faults.items():
         with pytest.raises(UserError, match=cause):
             detectors.load(name)
+    with pytest.raises(UserError, match="501 boxes in one picture"):
+        detectors.load(lambda image: np.full((501, 4), 5))(np.zeros((9, 9, 3), np.uint8))
     for found in ([[1, 2, 3]], [[0.1, 0.2, 0.3, 0.6, 0.9]], [[1, 1, 5, 7, 90]], None):
         with pytest.raises(UserError, match="in pixels, and a score from 0 to 1"):
             detectors.load(lambda image, found=found: found)(np.zeros((9, 9, 3), np.uint8))

@@ -16,6 +16,7 @@ Function = Callable[[np.ndarray], Any]  # From uint8 RGB to each person's box an
 Named = Function | files.PathLike
 
 DUPLICATE = 0.9  # Boxes with a greater intersection over union are one.
+MOST_PEOPLE = 500  # In one frame. The tracker weighs every pair.
 
 
 class Detector:
@@ -40,6 +41,7 @@ class Detector:
                 f"The detector {self.name} gave {str(found)[:80]}. It must give a row of left, "
                 "top, width and height in pixels, and a score from 0 to 1, for each person."
             )
+        self._check_count(rows)
         return _inside(rows, (image.shape[1], image.shape[0]))
 
     def in_frame(self, frame: Frame) -> np.ndarray:
@@ -51,6 +53,13 @@ class Detector:
         small = " If people are small in it, raise --detector-size." * bool(self.graph)
         return [] if crops else [nobody + small]
 
+    def _check_count(self, rows: np.ndarray) -> None:
+        if len(rows) > MOST_PEOPLE:
+            raise UserError(
+                f"{self.name} gives {len(rows):,} boxes in one picture, and the limit is "
+                f"{MOST_PEOPLE}. Suppress overlapping boxes, and drop the weakest."
+            )
+
 
 class GivenBoxes(Detector):
     """One video's boxes, from a MOTChallenge file."""
@@ -58,6 +67,7 @@ class GivenBoxes(Detector):
     def __init__(self, path: files.Path) -> None:
         super().__init__(self._refuse, str(path))
         self.by_frame, self.identity = mot.read(path), files.digest(files.read(path))
+        self._check_count(max(self.by_frame.values(), key=len))
 
     def in_frame(self, frame: Frame) -> np.ndarray:
         return _inside(self.by_frame.get(frame.number, np.zeros((0, 5))), frame.shown_size)

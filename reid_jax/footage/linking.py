@@ -16,9 +16,7 @@ GAPS = (0.3, 0.6, 1.2, 2.5, 5.0)  # Seconds.
 # The evidence that a link needs, and its lead over any rival. It is high, since a track that holds
 # two people does far more harm than one that is cut in two.
 NEEDED, LEAD = 5.0, 2.0
-UNLIKE = (
-    0.0  # Under this evidence from appearance, no motion can make two runs of crops one person.
-)
+UNLIKE = 0.0  # Under this evidence from appearance, no motion makes two runs of crops one person.
 OUTSIDE = 1.0  # Whoever steps out at one side for more seconds comes back as another track.
 FRAYED = 0.35  # Seconds at a tracklet's ends. A bad box there is often why it ended.
 COMPARED_LOOKS = 2, 6  # The fewest and the most crops on each side of a change of person.

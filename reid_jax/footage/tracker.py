@@ -18,9 +18,8 @@ Embed = Callable[[Sequence[bytes]], np.ndarray]
 LOOKAHEAD = 2 * GAPS[-1]  # Seconds after which a link, or the lack of one, is final.
 LONGEST = 600.0  # Whoever stays for longer gets another track.
 SHORTEST, FEWEST = 0.5, 3  # The seconds and the boxes that a track needs.
-SURE_IF_STILL = (
-    0.7  # A quarter of them must be sure. What never moves may be a post, so needs more.
-)
+# A quarter of them must be sure. What never moves may be a post, so needs more.
+SURE_IF_STILL = 0.7
 SMOOTHING = 0.12  # Seconds.
 CROPS, HELD_CROPS = 5, 24  # Of a finished track, and of one that goes on.
 GOOD = 0.6  # A crop that is kept has this share of the best one's quality.
@@ -112,7 +111,8 @@ def _every_frame(rows: np.ndarray) -> np.ndarray:
     frames = np.arange(rows[0, FRAME], rows[-1, FRAME] + 1)
     rows = np.column_stack([np.interp(frames, rows[:, FRAME], column) for column in rows.T])
     sigma = SMOOTHING / np.median(np.diff(rows[:, TIME]))
-    margin = min(round(4 * sigma) + 1, len(rows) - 1)  # Odd, so that the ends are not drawn in.
+    margin = min(round(4 * sigma) + 1, len(rows) - 1)
+    # An odd reflection carries the walk on, so that the ends are not drawn in.
     padded = np.pad(rows[:, BOX], [(margin, margin), (0, 0)], "reflect", reflect_type="odd")
     rows[:, BOX] = gaussian_filter1d(padded, sigma, axis=0)[margin:-margin]
     return rows

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from reid_jax.data.images import MAX_PIXELS
 from reid_jax.errors import UserError, import_extra, listed
 from reid_jax.footage.salvage import decoded_frames, logged_errors
 
@@ -172,6 +173,8 @@ class Video:
             stream = container.streams.best("video")
             if stream is None or stream.codec_context is None:
                 raise self._unreadable("it has no pictures in a known format")
+            if stream.codec_context.width * stream.codec_context.height > MAX_PIXELS:
+                raise self._unreadable(f"its frames have more than {MAX_PIXELS:,} pixels")
             yield stream
 
     def _unreadable(self, cause: str) -> BadVideo:
@@ -185,7 +188,7 @@ def _shown_at(frames: Iterator[Frame], seconds: float) -> Frame | None:
     shown = None
     for frame in frames:
         if frame.time > seconds + 1e-3:
-            return shown
+            return shown or (frame if 0 <= seconds < 1 else None)  # The first may come late.
         shown = frame
     return shown if shown and seconds <= shown.time + 1 else None
 

@@ -15,7 +15,7 @@ STRIDES = (8, 16, 32)
 USUAL_SIDE = 640
 PADDING = 114  # The grey that it was trained with.
 PERSON = 0  # Among COCO's classes.
-LEAST_SCORE, MOST_IOU = 0.1, 0.5
+LEAST_SCORE, MOST_IOU, MOST_BOXES = 0.1, 0.5, 300
 SHORTER_SIDE = 0.75  # Of its input, as a share of the side that it was exported for.
 SIZES, LONGEST_SIDE = (64, 2160), 4096
 
@@ -58,7 +58,8 @@ class Yolox:
         sides = np.exp(output[:, 2:4]) * cells[:, 2:]
         found = np.hstack([(output[:, :2] + cells[:, :2]) * cells[:, 2:] - sides / 2, sides])
         found *= np.tile([size[0] / width, size[1] / height], 2)
-        return np.column_stack([found, scores])[boxes.suppressed(found, scores, MOST_IOU)]
+        kept = boxes.suppressed(found, scores, MOST_IOU)[:MOST_BOXES]
+        return np.column_stack([found, scores])[kept]
 
     def _run(self, canvas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         bgr = np.ascontiguousarray(canvas.transpose(2, 0, 1)[None, ::-1], np.float32)
