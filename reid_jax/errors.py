@@ -9,6 +9,10 @@ class UserError(Exception):
     """A fault in the user's input. The message names the file, the cause and the mend."""
 
 
+class NotFound(UserError):
+    """What was asked for does not exist, or no longer does."""
+
+
 def listed(items: Iterable[object], limit: int = 8) -> str:
     """Join items for a message, counting those past the limit."""
     names = [str(item) for item in items]

@@ -1,10 +1,9 @@
 """Rank a gallery for a person in some crops, a photo or a video."""
 
 import argparse
-import contextlib
+import functools
 import json
-import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from reid_jax.commands import options
 from reid_jax.commands.cells import as_text
@@ -13,10 +12,8 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
     from reid_jax.retrieval.gallery import Gallery
-    from reid_jax.retrieval.search import Hit, Search
+    from reid_jax.retrieval.search import Hit
 
-COLUMNS = ("rank", "person", "camera", "path", "distance", "match", "time", "id")
-OF_TRACKS = ("track", "first", "last", "source", "frame", "box")
 IN_A_TABLE = (
     "rank",
     "person",
@@ -59,6 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> None:
     from reid_jax import devices, outputs
     from reid_jax.progress import note
+    from reid_jax.retrieval.answers import answer
     from reid_jax.retrieval.queries import Choice, query_of
     from reid_jax.retrieval.search import Search
     from reid_jax.retrieval.site import open_site
@@ -66,7 +64,8 @@ def execute(args: argparse.Namespace) -> None:
     outputs.check(args.strip, outputs.STRIP, args.gallery, *args.images)
     devices.cache_compiled_code()
     site = open_site(args.model, args.gallery, args.root, args.false_match_rate)
-    choice = Choice(args.at, args.box, args.detector, args.detector_size)
+    detector = functools.cache(lambda: site.detector(args.detector, args.detector_size))
+    choice = Choice(detector, bool(args.detector), args.at, args.box)
     query, pictures = query_of(site, args.images, choice, args.query_camera)
     search = Search(
         site.gallery,
@@ -78,20 +77,23 @@ def execute(args: argparse.Namespace) -> None:
         before=args.before,
         exclude_cameras=args.exclude_camera,
     )
-    hits, notes = search.rank(args.camera, args.top), search.notes()
+    hits = search.rank(args.camera, args.top)
+    found = answer(search, args.camera, hits)
     if args.strip:
         _write_strip(args.strip, pictures, site.gallery, hits)
-    for message in notes:
+    for message in found["notes"]:
         note(message)
-    _print(args.format, search, hits, search.threshold(args.camera), notes)
+    _print(args.format, found, site.gallery)
 
 
 def _box(text: str) -> tuple[float, ...]:
-    with contextlib.suppress(ValueError):
-        box = tuple(map(float, text.replace(",", " ").split()))
-        if len(box) == 4 and all(map(math.isfinite, box)):
-            return box
-    raise argparse.ArgumentTypeError("give the left, top, width and height, like 120,40,32,90")
+    from reid_jax.errors import UserError
+    from reid_jax.footage import boxes
+
+    try:
+        return boxes.typed(text)
+    except UserError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def _write_strip(path: str, queries: list["Image"], gallery: "Gallery", hits: list["Hit"]) -> None:
@@ -108,24 +110,16 @@ def _write_strip(path: str, queries: list["Image"], gallery: "Gallery", hits: li
     files.write(path, images.signed_png(strip))
 
 
-def _print(
-    format: str, search: "Search", hits: list["Hit"], threshold: float | None, notes: list[str]
-) -> None:
+def _print(format: str, found: dict[str, Any], gallery: "Gallery") -> None:
     from reid_jax import files
     from reid_jax.report.sections import Table
+    from reid_jax.retrieval.answers import hit_columns
 
-    has_tracks = search.gallery.crops.track is not None
-    columns = COLUMNS + OF_TRACKS * has_tracks
-    rows = [
-        {name: getattr(hit, name) for name in columns} | {"distance": round(hit.distance, 4)}
-        for hit in hits
-    ]
-    match = hits[0].match if hits else None
     if format == "json":
-        answer = {"method": search.method, "match": match, "threshold": threshold}
-        print(json.dumps(answer | {"notes": notes, "hits": rows}, indent=1, ensure_ascii=False))
+        print(json.dumps(found, indent=1, ensure_ascii=False))
         return
-    rows = list(map(as_text, rows))
+    has_tracks, columns = gallery.crops.track is not None, hit_columns(gallery)
+    rows = list(map(as_text, found["hits"]))
     if format == "csv":
         print(files.csv_text([columns, *(list(row.values()) for row in rows)]), end="")
         return
@@ -135,6 +129,6 @@ def _print(
     if has_tracks:
         columns = tuple(name for name in IN_A_TABLE if not words or any(row[name] for row in words))
     body = [[row[name] or "" for name in columns] for row in words]
-    title = f"Nearest {'sightings' if has_tracks else 'crops'}, by {search.method}"
-    verdict = VERDICTS[match] if hits else "No crop is left in those cameras and times."
+    title = f"Nearest {'sightings' if has_tracks else 'crops'}, by {found['method']}"
+    verdict = VERDICTS[found["match"]] if rows else "No crop is left in those cameras and times."
     print(Table(title, columns, body, verdict))

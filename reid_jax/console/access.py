@@ -1,63 +1,61 @@
-"""Who may use the console. It shows pictures of people, so it trusts no other site."""
+"""Who may use the console. It shows pictures of people, so it trusts no other site or user."""
 
+import contextlib
+import hashlib
 import ipaddress
+import os
 import secrets
 import socket
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from reid_jax.errors import UserError
 
 MIN_TOKEN_LENGTH = 16
-MAX_UPLOAD_BYTES = 10 << 20
-HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; "
-    "style-src 'self' 'unsafe-inline'; frame-ancestors 'none'; base-uri 'none'",
-    "Cross-Origin-Resource-Policy": "same-origin",
-    "Referrer-Policy": "same-origin",
-    "X-Content-Type-Options": "nosniff",
-}
+
+
+def new_token() -> str:
+    return secrets.token_urlsafe(24)
 
 
 @dataclass(frozen=True)
 class Access:
     host: str = "127.0.0.1"
-    token: str = ""
+    token: str = field(default_factory=new_token)
     other_names: tuple[str, ...] = ()
+    _passes: set[bytes] = field(default_factory=set)
 
     def __post_init__(self) -> None:
-        if (self.token or not _is_loopback(self.host)) and len(self.token) < MIN_TOKEN_LENGTH:
+        if len(self.token) < MIN_TOKEN_LENGTH:
             raise UserError(
-                f"Serving on {self.host or 'every address'} this way needs a token of at least "
-                f"{MIN_TOKEN_LENGTH} characters. Set REID_JAX_TOKEN, for example to the output of: "
-                'python -c "import secrets; print(secrets.token_urlsafe())"'
+                f"A token needs at least {MIN_TOKEN_LENGTH} characters. Give a longer one, or "
+                "leave out --token and REID_JAX_TOKEN, and one is made."
             )
 
-    def accepts(self, token: str) -> bool:
-        return not self.token or secrets.compare_digest(token.encode(), self.token.encode())
+    @property
+    def cookie(self) -> str:
+        """What a browser keeps in the token's place. A cookie cannot hold every character."""
+        return hashlib.sha256(os.fsencode(self.token)).hexdigest()
 
-    def refusal(
-        self, method: str, headers: Mapping[str, str], token: str
-    ) -> tuple[int, str] | None:
-        """Return the status and reason for refusing a request, before its body is read."""
-        host = headers.get("host", "")
-        if not self._knows(host):  # Another site's name can be made to point at this machine.
-            return 403, "Unknown Host. Start the console with --allow-host NAME to use that name."
-        if headers.get("origin") not in (None, f"http://{host}", f"https://{host}"):
-            return 403, "Requests from other sites are refused."
-        if not self.accepts(token):
-            return 401, "Add the token to the address: /?token=..."
-        if method == "POST" and "transfer-encoding" in headers:
-            return 411, "State the length of the body."
-        if int(headers.get("content-length", 0)) > MAX_UPLOAD_BYTES:
-            return (
-                413,
-                f"An upload may be up to {MAX_UPLOAD_BYTES >> 20} MB. Crop it to the person.",
-            )
-        return None
+    def is_token(self, offers: Iterable[bytes]) -> bool:
+        return any(secrets.compare_digest(offer, os.fsencode(self.token)) for offer in offers)
 
-    def _knows(self, host: str) -> bool:
+    def is_cookie(self, offer: str) -> bool:
+        return secrets.compare_digest(offer.encode(), self.cookie.encode())
+
+    def new_pass(self) -> str:
+        """Return a token that works once: other users can read a browser's command line."""
+        self._passes.add((token := new_token()).encode())
+        return token
+
+    def spend_pass(self, offers: Iterable[bytes]) -> bool:
+        spent = self._passes.intersection(offers)
+        self._passes.difference_update(spent)
+        return bool(spent)
+
+    def knows(self, host: str) -> bool:
+        """Say whether a `Host` is ours. Another site's name can be made to point here."""
         try:
             name = urlsplit(f"//{host}").hostname or ""
         except ValueError:
@@ -69,10 +67,9 @@ class Access:
 
 
 def _address(name: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
-    try:
+    with contextlib.suppress(ValueError):
         return ipaddress.ip_address(name)
-    except ValueError:
-        return None
+    return None
 
 
 def _is_loopback(name: str) -> bool:

@@ -1,36 +1,76 @@
-"""The fusion paper's user study: time and list length by step, with fusion and without."""
+"""The fusion paper's user study: which arm a search gets, and what each of its steps measures."""
 
 import collections
-from statistics import mean
+import random
+import sqlite3
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from reid_jax.console.service import NO_FUSION
-from reid_jax.report.sections import Line, Plot, Section, Table
+from reid_jax.console.record import Record
 from reid_jax.retrieval.log import Log, decisions_in_force
 
-ARMS = ("fusion", "no fusion")
+NO_FUSION = "single"
+# A page reports every few seconds while it is in use, so a silence this long is a pause.
+IDLE_SECONDS = 60
 
 
-def study_sections(log: Log) -> list[Section]:
-    """A step is one confirmation, timed from the start or from the camera settled before it."""
-    seconds, ranks = collections.defaultdict(list), collections.defaultdict(list)
-    for search in log.studied():
-        arm, since, step = ARMS[search["method"] == NO_FUSION], search["at"], 0
-        for event in decisions_in_force(log.events(search["id"])):
-            if event["kind"] == "confirm" and event["rank"]:
-                step += 1
-                seconds[arm, step].append(event["at"] - since)
-                ranks[arm, step].append(event["rank"])
-            since = since if event["kind"] == "reject" else event["at"]
-    body = [
-        [arm, step, len(times), f"{mean(times):.1f}", f"{mean(ranks[arm, step]):.1f}"]
-        for (arm, step), times in sorted(seconds.items())
-    ]
-    steps = {arm: sorted(step for own, step in seconds if own == arm) for arm in ARMS}
-    both = sorted(set(steps[ARMS[0]]) & set(steps[ARMS[1]]))
-    ratio = [mean(seconds[ARMS[0], step]) / mean(seconds[ARMS[1], step]) for step in both]
-    lengths = {arm: Line(steps[arm], [mean(ranks[arm, s]) for s in steps[arm]]) for arm in ARMS}
-    return [
-        Table("By step", ["arm", "step", "confirmations", "seconds", "list length"], body),
-        Plot("Time with fusion over time without", "step", "ratio", {"": Line(both, ratio)}),
-        Plot("List length: the rank that was confirmed", "step", "rank", lengths),
-    ]
+class Step(NamedTuple):
+    """One confirmation."""
+
+    number: int  # From 1, within its search.
+    seconds: float  # Of active time, since the start or the camera that was settled before.
+    list_length: int | None
+    correct: bool | None  # None where the query or the crop has no label.
+
+
+def next_arm(log: Log, method: str, operator: str) -> str:
+    """Return the method or `NO_FUSION`: the one that this operator has worked with less.
+
+    A tie is drawn by lot, so that nobody can tell the arm from the order.
+    """
+    worked = collections.Counter(
+        search["method"]
+        for search in log.studied()
+        if (search["compares"], search["owner"] or "") == (method, operator)
+        and is_worked(decisions_in_force(log.events(search["id"])))
+    )
+    return min(random.sample([method, NO_FUSION], 2), key=worked.__getitem__)
+
+
+def is_worked(decisions: Sequence[sqlite3.Row]) -> bool:
+    """Tell a search in which some camera was settled from one that was abandoned."""
+    return any(event["kind"] != "reject" for event in decisions)
+
+
+def steps(record: Record) -> Iterator[Step]:
+    clock, since, number = _active_seconds(record), 0.0, 0
+    rejects: list[sqlite3.Row] = []
+    for event in record.in_force:
+        if event["kind"] == "reject":
+            rejects.append(event)
+            continue
+        if event["kind"] == "confirm":
+            number += 1
+            correct = None if event["correct"] is None else bool(event["correct"])
+            yield Step(number, clock[event["id"]] - since, _list_length(event, rejects), correct)
+            rejects = []  # Every list is ranked anew.
+        since = clock[event["id"]]
+
+
+def _active_seconds(record: Record) -> dict[int, float]:
+    """Return the time that had been spent on the search at each event."""
+    clock, total, last, is_paused = {}, 0.0, record.start["at"], False
+    for event in record.events:
+        if not is_paused and 0 <= event["at"] - last < IDLE_SECONDS:
+            total += event["at"] - last
+        clock[event["id"]], last = total, event["at"]
+        is_paused = is_paused if event["kind"] == "active" else event["kind"] == "pause"
+    return clock
+
+
+def _list_length(confirmation: sqlite3.Row, rejects: Sequence[sqlite3.Row]) -> int | None:
+    """Return the confirmed crop's rank as it was before rejecting others moved it up."""
+    rank = confirmation["rank"]
+    for reject in reversed(rejects) if rank else ():
+        rank += reject["camera"] == confirmation["camera"] and (reject["rank"] or 1) <= rank
+    return rank

@@ -1,11 +1,13 @@
 """Boxes are float [..., 4]: left, top, width and height, in the pixels that a player shows."""
 
+import contextlib
 from collections.abc import Iterable
 
 import numpy as np
 from PIL import Image
 
 from reid_jax.data import images
+from reid_jax.errors import UserError
 
 SURE = 0.5  # The score at which a box counts as a person.
 SMALLEST = 4  # Pixels across a box.
@@ -64,6 +66,15 @@ def whole(box: np.ndarray) -> tuple[int, ...]:
 
 def text(box: Iterable[float]) -> str:
     return ",".join(f"{side:g}" for side in box)
+
+
+def typed(text: str) -> tuple[float, ...]:
+    """Read a box as a user gives it."""
+    with contextlib.suppress(ValueError):
+        box = tuple(map(float, text.replace(",", " ").split()))
+        if len(box) == 4 and np.isfinite(box).all():
+            return box
+    raise UserError(f"{text!r} is no box: give the left, top, width and height, like 120,40,32,90")
 
 
 def _far(boxes: np.ndarray) -> np.ndarray:

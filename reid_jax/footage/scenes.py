@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from reid_jax import files, times
+from reid_jax.data import images
 from reid_jax.data.dataset import Folder
 from reid_jax.errors import UserError
 from reid_jax.footage import boxes
@@ -24,11 +25,20 @@ TALL, PHONE_SHAPE, TALLEST_CROP = 512, 0.55, 1100
 FILLED = 0.4, 0.75  # The shares of its width and height that its person takes up in a crop.
 
 
+class Upload(NamedTuple):
+    """A picture's file, held in memory. Its name is only for messages."""
+
+    name: str
+    data: bytes
+
+
 class Scene:
-    def __init__(self, path: files.PathLike, at: float | str | None = None) -> None:
+    def __init__(self, path: files.PathLike | Upload, at: float | str | None = None) -> None:
         """`at` is how far into a video it is: seconds, or text like 1:05."""
-        self.path, self.frame = os.fspath(path), None
-        if is_video(self.path):
+        self.path, self.frame = path.name if isinstance(path, Upload) else os.fspath(path), None
+        if isinstance(path, Upload):
+            self.image = images.decode(path.data, path.name)
+        elif is_video(self.path):
             if at is None:
                 raise UserError(f"{self.path} is a video. Say when the person is in it with --at.")
             self.frame = Video(str(files.absolute(path))).frame_at(times.elapsed(at, "--at"))

@@ -98,9 +98,12 @@ class Gallery:
 
     def find_gone(self, rows: Sequence[int]) -> bool:
         """Add to `gone` the rows whose pictures have been removed or replaced. Say if any have."""
-        crops, pictures = self.crops, self.pictures
-        gone = [r for r in rows if pictures and pictures.is_gone(crops[r : r + 1], self.ids[r])]
-        self.gone = self.gone.union(gone)
+        if not self.pictures:
+            return False
+        asked = np.array(rows, int)
+        marks = self.pictures.gone(self.crops[asked], self.ids[asked].tolist())
+        if gone := list(itertools.compress(rows, marks)):
+            self.gone = self.gone.union(gone)
         return bool(gone)
 
     def shortfalls(self, method: str) -> list[str]:

@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 
 from reid_jax import files
-from reid_jax.errors import UserError, check_version
+from reid_jax.errors import NotFound, UserError, check_version
 from reid_jax.features import Crops, FeatureSet, unit_length
 from reid_jax.retrieval.crop_ids import OF_VECTOR, crop_ids
 from reid_jax.retrieval.gallery import Gallery
 from reid_jax.retrieval.search import cell
 
-FORMAT_VERSION = 2
-SCHEMA = (
+FORMAT_VERSION = 3
+VERSION_2 = (
     """CREATE TABLE searches (
         id INTEGER PRIMARY KEY, at REAL NOT NULL, method TEXT NOT NULL, study INTEGER NOT NULL,
         features BLOB NOT NULL, picture BLOB NOT NULL, camera TEXT NOT NULL, time REAL, path TEXT,
@@ -41,27 +41,33 @@ FROM_VERSION_1 = (
     "ALTER TABLE events ADD COLUMN features BLOB",
     "DROP TABLE gallery",
 )
+FROM_VERSION_2 = (
+    *(
+        f"ALTER TABLE searches ADD COLUMN {column} TEXT"
+        for column in ("name", "owner", "key", "person", "compares")
+    ),
+    "ALTER TABLE searches ADD COLUMN erased INTEGER NOT NULL DEFAULT 0",
+    *(f"ALTER TABLE events ADD COLUMN {column} TEXT" for column in ("operator", "key")),
+    "ALTER TABLE events ADD COLUMN correct INTEGER",
+    "CREATE INDEX searches_by_key ON searches (key)",
+    # Those studies alternated, so a search without fusion belongs with the one before it.
+    """UPDATE searches SET compares = (
+        SELECT method FROM searches AS fused
+        WHERE study AND method != 'single' AND fused.id <= searches.id ORDER BY id DESC
+    ) WHERE study""",
+)
+NO_QUERY = (
+    "features = x'', picture = x'', camera = '', time = NULL, path = NULL, crop = NULL, "
+    "checksum = NULL, person = NULL"
+)
 
 
 class Log:
     def __init__(self, path: str, features: FeatureSet | None = None) -> None:
         """`features` is the file that is served, which a log of version 1 needs."""
-        self.path = path
-        self.lock = threading.RLock()  # Hold it to read and then write as one step.
+        self.path, self._features, self._lock = path, features, threading.RLock()
         with self._explained():
-            os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))  # It holds pictures of people.
-            self._database = sqlite3.connect(path, 60, check_same_thread=False)
-            self._database.row_factory = sqlite3.Row
-            self._database.execute("PRAGMA secure_delete = ON")
-        with self._writing() as database:
-            version = database.execute("PRAGMA user_version").fetchone()[0]
-            check_version(path, version, FORMAT_VERSION)
-            if version == 1:
-                self._upgrade(features)
-            for statement in () if version else SCHEMA:
-                database.execute(statement)
-            database.execute("SELECT 1 FROM searches")  # It may be another kind of database.
-            database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+            self._open()
 
     def add_search(self, **columns: Any) -> int:
         return self._insert("searches", at=time.time(), **columns)
@@ -69,17 +75,34 @@ class Log:
     def add_event(self, search: int, **columns: Any) -> None:
         self._insert("events", at=time.time(), search=search, **columns)
 
+    def change_search(self, search: int, **columns: Any) -> None:
+        sql = f"UPDATE searches SET {', '.join(f'{name} = ?' for name in columns)} WHERE id = ?"
+        with self.writing() as database:
+            database.execute(sql, [*columns.values(), search])
+
     def search(self, search: int) -> sqlite3.Row:
         found = self._query("SELECT * FROM searches WHERE id = ?", search)
         if not found:
-            raise UserError(f"There is no search {search}.")
+            raise NotFound(f"There is no search {search} in {self.path}. Was that file deleted?")
+        if found[0]["erased"]:
+            raise NotFound(f"Search {search} has been erased.")
         return found[0]
 
-    def latest(self, count: int) -> list[sqlite3.Row]:
-        return self._query("SELECT id, at FROM searches ORDER BY id DESC LIMIT ?", count)
+    def started_by(self, key: str | None) -> int | None:
+        """Return the search that a request with that key has already started."""
+        found = self._query("SELECT id FROM searches WHERE key = ?", key)
+        return found[0]["id"] if found else None
+
+    def find(self, text: str, count: int, skip: int = 0) -> tuple[list[sqlite3.Row], int]:
+        """Return the newest searches with that number, or text in name or owner, and how many."""
+        where = "NOT erased AND (?1 = '' OR id = ?1 OR holds(name, ?1) OR holds(owner, ?1))"
+        sql = f"SELECT id, at, name, owner FROM searches WHERE {where} ORDER BY id DESC"
+        ((total,),) = self._query(f"SELECT count(*) FROM searches WHERE {where}", text)
+        return self._query(f"{sql} LIMIT ?2 OFFSET ?3", text, count, skip), total
 
     def studied(self) -> list[sqlite3.Row]:
-        return self._query("SELECT id, at, method FROM searches WHERE study ORDER BY id")
+        sql = "SELECT id, method, compares, owner FROM searches WHERE study AND NOT erased"
+        return self._query(f"{sql} ORDER BY id")
 
     def queries(self) -> list[sqlite3.Row]:
         return self._query("SELECT id, crop, checksum FROM searches ORDER BY id")
@@ -87,20 +110,23 @@ class Log:
     def events(self, search: int) -> list[sqlite3.Row]:
         return self._query("SELECT * FROM events WHERE search = ? ORDER BY id", search)
 
+    def erase_search(self, search: int) -> None:
+        """Erase all but its number, which must never come to mean another search."""
+        blank = f"{NO_QUERY}, name = NULL, owner = NULL, at = 0, method = '', erased = 1"
+        with self.writing() as database:
+            database.execute("DELETE FROM events WHERE search = ?", [search])
+            database.execute(f"UPDATE searches SET {blank} WHERE id = ?", [search])
+
     def erase(self, ids: Collection[str], checksums: Collection[str]) -> None:
         """Erase every copy of some crops, and of uploads of the same files. The rest stays."""
-        with self._writing() as database:
+        with self.writing() as database:
             for event in database.execute("SELECT id, crop FROM events").fetchall():
                 if event["crop"] in ids:
                     sql = "UPDATE events SET crop = NULL, path = NULL, features = NULL WHERE id = ?"
                     database.execute(sql, [event["id"]])
             for search in database.execute("SELECT id, crop, checksum FROM searches").fetchall():
                 if search["crop"] in ids or search["checksum"] in checksums:
-                    database.execute(
-                        "UPDATE searches SET features = x'', picture = x'', camera = '', "
-                        "time = NULL, path = NULL, crop = NULL, checksum = NULL WHERE id = ?",
-                        [search["id"]],
-                    )
+                    database.execute(f"UPDATE searches SET {NO_QUERY} WHERE id = ?", [search["id"]])
 
     def follow(self, gallery: Gallery) -> None:
         """Find again the crops that were known by their vectors, and have been embedded anew."""
@@ -117,12 +143,42 @@ class Log:
                 if (row := rows.get(path)) is not None and _same(vector, crops.features[row])
             ]
             if moves:
-                with self._writing() as database:
+                with self.writing() as database:
                     database.executemany(f"UPDATE {table} SET crop = ? WHERE crop = ?", moves)
 
-    def _upgrade(self, features: FeatureSet | None) -> None:
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[sqlite3.Connection]:
+        """Make all that is read and written within it one step, for every thread and process."""
+        with self._connected() as database:
+            if database.in_transaction:
+                yield database
+                return
+            with database:
+                database.execute("BEGIN IMMEDIATE")
+                yield database
+
+    def _open(self) -> None:
+        os.close(os.open(self.path, os.O_CREAT | os.O_RDWR, 0o600))  # It holds pictures of people.
+        self._database = database = sqlite3.connect(self.path, 60, check_same_thread=False)
+        database.row_factory = sqlite3.Row
+        database.create_function("holds", 2, _holds)
+        database.execute("PRAGMA secure_delete = ON")
+        with database:
+            database.execute("BEGIN IMMEDIATE")
+            version = database.execute("PRAGMA user_version").fetchone()[0]
+            check_version(self.path, version, FORMAT_VERSION)
+            if version == 1:
+                self._upgrade()
+            if version < FORMAT_VERSION:
+                for statement in (*VERSION_2 * (not version), *FROM_VERSION_2):
+                    database.execute(statement)
+                database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+            database.execute("SELECT 1 FROM searches")  # It may be another kind of database.
+        self._inode = os.stat(self.path).st_ino
+
+    def _upgrade(self) -> None:
         """Version 1 named crops by their rows in one feature file."""
-        database = self._database
+        database, features = self._database, self._features
         (fingerprint,) = database.execute("SELECT fingerprint FROM gallery").fetchone()
         if not features or features["gallery"].fingerprint() != fingerprint:
             raise UserError(
@@ -148,18 +204,22 @@ class Log:
             database.execute(sql, (by_path.get(path), features.model, search))
 
     def _query(self, sql: str, *values: object) -> list[sqlite3.Row]:
-        with self.lock, self._explained():
-            return self._database.execute(sql, values).fetchall()
+        with self._connected() as database:
+            return database.execute(sql, values).fetchall()
 
     def _insert(self, table: str, **columns: Any) -> int:
         sql = f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
-        with self._writing() as database:
+        with self.writing() as database:
             return database.execute(sql, list(columns.values())).lastrowid or 0
 
     @contextlib.contextmanager
-    def _writing(self) -> Iterator[sqlite3.Connection]:
-        with self.lock, self._explained(), self._database:
-            self._database.execute("BEGIN IMMEDIATE")
+    def _connected(self) -> Iterator[sqlite3.Connection]:
+        """Deleting the file erases the searches, so SQLite must not read on in a deleted one."""
+        with self._lock, self._explained():
+            is_ours = os.path.exists(self.path) and os.stat(self.path).st_ino == self._inode
+            if not (is_ours or self._database.in_transaction):
+                self._inode = 0  # A new file may get the old one's.
+                self._open()
             yield self._database
 
     @contextlib.contextmanager
@@ -168,7 +228,8 @@ class Log:
             yield
         except (OSError, sqlite3.Error) as error:
             raise UserError(
-                f"Cannot keep the log in {self.path} ({error}). Choose another --log."
+                f"Cannot keep the log in {self.path} ({error}). Nothing in it is lost. Free some "
+                "space or check its permissions, or choose another --log."
             ) from error
 
 
@@ -176,6 +237,10 @@ def naming(crops: Crops, row: int, id: str) -> dict[str, Any]:
     """Return the columns by which an event names a crop."""
     vector = crops.features[row].astype("<f4").tobytes() if id.startswith(OF_VECTOR) else None
     return {"crop": id, "path": cell(crops.path, row), "features": vector}
+
+
+def _holds(whole: str | None, part: str) -> bool:
+    return part.casefold() in (whole or "").casefold()
 
 
 def _same(stored: bytes, vector: np.ndarray) -> bool:

@@ -1,7 +1,7 @@
 """The way from a crop to the picture that its vector was made from, and to no other."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -18,8 +18,8 @@ class Pictures(Protocol):
     def read(self, crop: Crops) -> bytes | None:
         """Return one crop's file, or None if it has none, or has lost it."""
 
-    def is_gone(self, crop: Crops, id: str | None) -> bool:
-        """Say whether one crop has been removed, or its file replaced, since it was embedded."""
+    def gone(self, crops: Crops, ids: Sequence[str]) -> Sequence[bool]:
+        """Mark the crops that have been removed, or replaced, since they were embedded."""
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,8 @@ class PicturesInFolder:
             return None
         return data if crop.checksum is None or crop.checksum[0] == checksum_of(data) else None
 
-    def is_gone(self, crop: Crops, id: str | None) -> bool:
-        return self.read(crop) is None
+    def gone(self, crops: Crops, ids: Sequence[str]) -> Sequence[bool]:
+        return [data is None for data in self.read_all(crops)]
 
 
 def checksum_of(data: bytes) -> str:

@@ -1,6 +1,6 @@
 """From the pictures that a user gives to a query: crops as they are, and one person of a scene."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from reid_jax import times
 from reid_jax.errors import UserError
 from reid_jax.features import UNKNOWN, Crops
 from reid_jax.footage import boxes
-from reid_jax.footage.scenes import Box, Scene
+from reid_jax.footage.scenes import Box, Scene, Upload
 from reid_jax.footage.video import is_video
 from reid_jax.matching.travel import has_times, with_times
 from reid_jax.progress import note
@@ -26,14 +26,15 @@ SAME_BOX = 0.5  # The intersection over union at which a box means a stored trac
 class Choice(NamedTuple):
     """What tells which person of a scene is meant."""
 
+    detector: Callable[[], "Detector"]  # It is loaded only if it is needed.
+    must_detect: bool = False  # The user has named it.
     at: str | None = None
     box: Sequence[float] | None = None
-    detector: str | None = None
-    detector_size: int | None = None
+    say: Callable[[str], None] = note  # Is told what was assumed.
 
 
 def query_of(
-    site: Site, paths: Sequence[str], choice: Choice, camera: str | None = None
+    site: Site, paths: Sequence[str | Upload], choice: Choice, camera: str | None = None
 ) -> tuple[Crops, list[Image.Image]]:
     """Return a view for each picture, and its crop. `camera` is for a model that sees cameras."""
     if len(paths) > 1 and (choice.box or choice.at):
@@ -43,14 +44,18 @@ def query_of(
     return query if has_times(query) else Crops(query.features, query.camera), list(pictures)
 
 
-def _view(site: Site, path: str, choice: Choice, camera: str | None) -> tuple[Crops, Image.Image]:
-    video = site.stored.videos.of_file(path) if site.stored and is_video(path) else None
+def _view(
+    site: Site, path: str | Upload, choice: Choice, camera: str | None
+) -> tuple[Crops, Image.Image]:
+    video = None
+    if site.stored and not isinstance(path, Upload) and is_video(path):
+        video = site.stored.videos.of_file(path)
     scene = Scene(path, _seconds_in(video, choice.at))
     tracks, time = {}, None
     if site.stored and video and scene.frame:
         tracks, camera = site.stored.videos.in_view(video, scene.frame.time), video.camera
         time = None if video.start is None else np.array([video.start + scene.frame.time])
-    box = choice.box or _only_person(site, scene, choice, [] if choice.detector else list(tracks))
+    box = choice.box or _only_person(scene, choice, [] if choice.must_detect else list(tracks))
     picture = scene.crop(box) if box else scene.image
     if box and tracks:
         alike = boxes.iou(np.array([box], float), np.array(list(tracks), float))[0]
@@ -58,6 +63,7 @@ def _view(site: Site, path: str, choice: Choice, camera: str | None) -> tuple[Cr
         if alike.max() >= SAME_BOX and row is not None:
             return site.gallery.views([row]).anonymous(), picture
     features = site.run.embed([picture], None if camera is None else [camera])
+    picture.thumbnail((boxes.LONGEST_SIDE,) * 2)  # Or every photo would stay in memory.
     return Crops(features, np.array([video.camera if video else UNKNOWN]), time=time), picture
 
 
@@ -72,34 +78,29 @@ def _seconds_in(video: "StoredVideo | None", at: str | None) -> float | str | No
     return seconds - video.start
 
 
-def _only_person(site: Site, scene: Scene, choice: Choice, stored: list[Box]) -> Box | None:
+def _only_person(scene: Scene, choice: Choice, stored: list[Box]) -> Box | None:
     """Return the box of the one person in a scene, or None for a picture to take whole."""
-    must_find = bool(scene.frame or choice.detector)
+    must_find = bool(scene.frame or choice.must_detect)
     if scene.may_be_a_crop and not must_find:
         return None
     try:
-        people = sorted(stored) or scene.people(_detector(site, choice))
+        people = sorted(stored) or scene.people(choice.detector())
     except UserError as error:
         if must_find:
             raise
-        note(f"{scene} may be a whole scene, but is searched as one crop. Give --box. {error}")
+        choice.say(
+            f"{scene} may be a whole scene, but is searched as one crop. Give --box. {error}"
+        )
         return None
     if not must_find and any(map(scene.is_filled_by, people)):
         return None
     if not people and must_find:
         raise UserError(f"Nobody was found in {scene}. Give the person's --box.")
     if not people:
-        note(f"Nobody was found in {scene}, so it is searched as one crop. Or give --box.")
+        choice.say(f"Nobody was found in {scene}, so it is searched as one crop. Or give --box.")
         return None
     if len(people) > 1:
         options = "".join(f"\n  --box {boxes.text(box)}" for box in people)
         raise UserError(f"{scene} shows {len(people)} people. From left to right, choose:{options}")
-    note(f"Searching for the one person in {scene}: --box {boxes.text(people[0])}")
+    choice.say(f"Searching for the one person in {scene}: --box {boxes.text(people[0])}")
     return people[0]
-
-
-def _detector(site: Site, choice: Choice) -> "Detector":
-    from reid_jax.footage.detectors import load
-
-    find = site.stored.own.detector if site.stored else load
-    return find(choice.detector, choice.detector_size)

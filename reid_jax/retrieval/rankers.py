@@ -39,6 +39,10 @@ class Scope(NamedTuple):
     def has_window(self) -> bool:
         return math.isfinite(self.after) or math.isfinite(self.before)
 
+    def overlaps(self, first: np.ndarray, last: np.ndarray) -> np.ndarray:
+        """Mark the spans of time that reach into the window."""
+        return times.within(last, after=self.after) & times.within(first, before=self.before)
+
     def within(self, camera: str) -> "Scope":
         return self._replace(cameras=(camera,))
 
@@ -75,8 +79,7 @@ class Rankers:
             return self.slices[scope.cameras[0]]
         inside = np.isin(self.cameras, scope.cameras)[self._camera]
         if scope.has_window:
-            inside &= times.within(self.tracks.last, after=scope.after)
-            inside &= times.within(self.tracks.first, before=scope.before)
+            inside &= scope.overlaps(self.tracks.first, self.tracks.last)
         return self._place[inside]
 
     def rows(self, scope: Scope) -> np.ndarray:

@@ -81,8 +81,7 @@ class Search:
             -math.inf if after is None else times.typed(after, "after"),
             math.inf if before is None else times.typed(before, "before"),
         )
-        for bound in filter(math.isfinite, (self.scope.after, self.scope.before)):
-            _check_comparable(bound, gallery.crops.time)
+        check_window(self.scope, gallery.crops.time)
         self.actions: list[Action] = []
 
     def confirm(self, row: int) -> None:
@@ -123,13 +122,17 @@ class Search:
         track = self.gallery.tracks.of_crop
         return any(action.row >= 0 and track[action.row] == track[row] for action in self.actions)
 
+    def count(self, camera: str | None = None) -> int:
+        """Return how many sightings the list of a camera, or of all, still holds."""
+        rows = self.gallery.rankers.rows(self._scope(camera))
+        return len(rows) - int(np.isin(rows, self._hidden()).sum())
+
     def ranked(self, camera: str | None, count: int) -> Ranked:
         """Return the best rows of a camera or of all, without those already decided."""
         gallery, views, scope = self.gallery, self.views, self._scope(camera)
-        decided, checked = [action.row for action in self.actions if action.row >= 0], count
+        checked = count
         while True:
-            hidden = gallery.tracks.of_crop[[*decided, *gallery.gone]].tolist()
-            best = gallery.rankers.rank(self.method, views, scope, checked, hidden)
+            best = gallery.rankers.rank(self.method, views, scope, checked, self._hidden())
             rows = gallery.tracks.shown[best.rows]
             if not gallery.find_gone(rows.tolist()):
                 return Ranked(rows[:count], best.distances[:count])
@@ -180,6 +183,11 @@ class Search:
             )
         return notes
 
+    def _hidden(self) -> list[int]:
+        """Return the tracks that are decided, or gone."""
+        decided = [action.row for action in self.actions if action.row >= 0]
+        return self.gallery.tracks.of_crop[[*decided, *self.gallery.gone]].tolist()
+
     def _scope(self, camera: str | None) -> Scope:
         if camera is None:
             absent = self.absent
@@ -229,14 +237,16 @@ def hit_at(
     )
 
 
-def _check_comparable(bound: float, known: np.ndarray | None) -> None:
-    if known is None or not len(known := known[np.isfinite(known)]):
-        raise UserError("The gallery's crops have no times. Leave out the time window.")
-    if not times.comparable(known, bound).any():
-        raise UserError(
-            f"{times.shown(bound)} cannot be compared with the gallery's times. "
-            f"Write it like {times.shown(known[0])}."
-        )
+def check_window(scope: Scope, known: np.ndarray | None) -> None:
+    """Refuse a time window that none of some crops' times can be compared with."""
+    for bound in filter(math.isfinite, (scope.after, scope.before)):
+        if known is None or not len(known := known[np.isfinite(known)]):
+            raise UserError("The gallery's crops have no times. Leave out the time window.")
+        if not times.comparable(known, bound).any():
+            raise UserError(
+                f"{times.shown(bound)} cannot be compared with the gallery's times. "
+                f"Write it like {times.shown(known[0])}."
+            )
 
 
 def _query(

@@ -1,7 +1,7 @@
 """What `search` and `serve` work on: a model, and a gallery folder or a feature file."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from reid_jax import files
 from reid_jax.errors import UserError
@@ -12,6 +12,9 @@ from reid_jax.retrieval.log import Log, log_beside
 from reid_jax.retrieval.run import Run
 from reid_jax.retrieval.store import StoredGallery
 
+if TYPE_CHECKING:
+    from reid_jax.footage.detectors import Detector
+
 
 class Site(NamedTuple):
     run: Run
@@ -19,6 +22,12 @@ class Site(NamedTuple):
     queries: Crops | None  # A feature file's own.
     log: Callable[[str | None], Log]  # Opens the console's log, at a path or where it belongs.
     stored: StoredGallery | None = None
+
+    def detector(self, named: str | None = None, size: int | None = None) -> "Detector":
+        """Load the one that is named, or else a gallery folder's own, or else the default."""
+        from reid_jax.footage.detectors import load
+
+        return (self.stored.own.detector if self.stored else load)(named, size)
 
 
 def open_site(

@@ -18,10 +18,11 @@ from reid_jax.matching.calibration import (
 )
 from reid_jax.matching.rank import Ranked, Ranker, refiner
 from reid_jax.matching.travel import with_times
-from reid_jax.retrieval.once import Arrays
+from reid_jax.retrieval.once import Arrays, Once
 from reid_jax.retrieval.rankers import Rankers, Scope
 
 TIMED_CANDIDATES = 128  # In each camera. Travel times seldom lift a crop to the top from farther.
+WINDOWS = 16
 KEPT = ("unit_mean", "adaptive", "adaptive_time")  # The defaults. A user's method may be edited.
 
 
@@ -29,6 +30,8 @@ class Thresholds:
     def __init__(self, rankers: Rankers, impostors: Crops) -> None:
         self.rankers, self.once = rankers, rankers.once
         self.impostors = Impostors(impostors)
+        # A server is asked for ever new time windows, so only the latest keep their tables.
+        self._of_window = functools.lru_cache(WINDOWS)(lambda after, before: Once())
 
     def threshold(
         self, name: str, views: Crops, scope: Scope, rate: float, found: bool
@@ -131,9 +134,9 @@ class Thresholds:
             return table
 
         key = _key(name, views, linked)
-        if name in KEPT and not scope.has_window:
-            return self.once.kept(key, measure)
-        return self.once((key, scope.after, scope.before), measure)
+        if scope.has_window:
+            return self._of_window(scope.after, scope.before)(key, measure)
+        return self.once.kept(key, measure) if name in KEPT else self.once(key, measure)
 
     def _with_impostors(self, name: str) -> Ranker:
         rankers, method = self.rankers, self.rankers.method(name)

@@ -192,8 +192,8 @@ class Catalogue:
     def read(self, crop: Crops) -> bytes | None:
         return None if crop.checksum is None else self.picture(str(crop.checksum[0]))
 
-    def is_gone(self, crop: Crops, id: str | None) -> bool:
-        return not self.known([str(id)], "gallery")[0]
+    def gone(self, crops: Crops, ids: Sequence[str]) -> Sequence[bool]:
+        return (~self.known(ids, "gallery")).tolist()
 
 
 def columns(entries: Sequence[Entry]) -> dict[str, np.ndarray]:

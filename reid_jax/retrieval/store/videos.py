@@ -27,6 +27,13 @@ class StoredVideo(NamedTuple):
     tracker: str | None = ""  # Saved, and empty at the start. None once the video is finished.
     thinned: bool = False  # Some of it has been erased.
 
+    def is_in_place(self) -> bool:
+        """Say whether its path still holds this recording."""
+        path = self.path
+        return os.path.isfile(path) and (
+            stamp(path) == self.stamp or checksum(path) == self.checksum
+        )
+
 
 class Videos:
     def __init__(self, catalogue: Catalogue) -> None:
@@ -43,6 +50,10 @@ class Videos:
         found = self.find("path = ? AND stamp = ?", path, stamp(path))
         if not found and self.find("stamp LIKE ?", f"{os.path.getsize(path)} %"):
             found = self.find("checksum = ?", checksum(path))
+        return found[0] if found else None
+
+    def of_track(self, track: str) -> StoredVideo | None:
+        found = self.find("number = (SELECT video FROM tracks WHERE number = ?)", track)
         return found[0] if found else None
 
     def having(self, column: str, value: str) -> list[StoredVideo]:
