@@ -1,120 +1,181 @@
-import contextlib
-import csv
-import io
+"""The console's searches, through the routes that its page uses."""
+
 import os
 import shutil
 import sqlite3
-import subprocess
-import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from conftest import cli, refusal
-from fastapi.testclient import TestClient
-from playwright.sync_api import expect, sync_playwright
+from conftest import cli
+from consoles import (
+    act,
+    body,
+    client_of,
+    decide,
+    described,
+    exported,
+    look,
+    send,
+    start,
+    upload_to,
+)
 
-from reid_jax import Run, Search, UserError
-from reid_jax.console.access import Access
-from reid_jax.console.server import create_app
-from reid_jax.console.service import ConsoleService
-from reid_jax.console.study import study_sections
+from reid_jax import Search, StoredGallery, UserError
+from reid_jax.console.watcher import Watcher
+from reid_jax.retrieval import log as logs
 from reid_jax.retrieval.log import Log
 from reid_jax.retrieval.site import open_site
 
-TOKEN = "a-token-long-enough"
-
 
 @pytest.fixture(scope="module")
-def model(run):
-    return Run.load(run)
+def site(run):
+    return open_site(run, None)
 
 
 @pytest.fixture
-def client_of(run, tmp_path):
-    def make(access=None, host="localhost", **options):
-        service = ConsoleService(open_site(run, None), str(tmp_path / "log.sqlite"), **options)
-        client = TestClient(create_app(service, access or Access()), f"http://{host}")
-        client.service = service
-        return client
-
-    return make
+def client(site, tmp_path):
+    return client_of(site, tmp_path / "log.sqlite")
 
 
-def act(client, state, kind, **fields):
-    reply = client.post(f"/api/searches/{state['id']}/events", json={"kind": kind, **fields})
-    assert reply.status_code == 200, reply.text
-    return reply.json()
+def ids(state):
+    return [hit["id"] for hit in state["hits"]]
 
 
-def test_an_upload_ranks_as_the_same_crop_does_in_the_api(client_of, model, people):
-    client, query = client_of(), model.features()["query"][:1]
-    state = client.post("/api/uploads", content=(people / query.path[0]).read_bytes()).json()
+def decisions(client, number=1):
+    return [(row["decision"], row["camera"]) for row in exported(client, number)[1:]]
+
+
+def test_an_upload_ranks_as_the_same_crop_does_in_python(client, site, people):
+    query = site.queries[:1]
+    state = upload_to(client, (people / query.path[0]).read_bytes())
     stored = np.frombuffer(client.service.log.search(state["id"])["features"], "<f4")
     np.testing.assert_allclose(stored, query.features[0], atol=1e-4)
-    search = Search(model.gallery(), query.features)
-    search.confirm(state["hits"][1]["row"])
-    state = act(client, state, "confirm", row=state["hits"][1]["row"], rank=2)
-    state = act(client, state, "look", camera="yard", page=2)
-    assert [hit["row"] for hit in state["hits"]] == [
-        hit.row for hit in search.rank("yard", 50)[25:]
+    search = Search(site.gallery, query.features)
+    search.confirm(site.gallery.row_of(ids(state)[1]))
+    state = decide(client, state, "confirm", 2)
+    assert ids(look(client, state, camera="yard", page=2)) == [
+        hit.id for hit in search.rank("yard", 50)[25:]
     ]
+    assert ids(look(client, state, everywhere=True)) == [hit.id for hit in search.rank()]
 
 
-def test_a_bad_action_is_refused_and_not_logged(client_of):
-    client = client_of()
-    client.post("/api/searches", json={"row": 0})
-    for event in (
-        {"kind": "undo"},
-        {"kind": "confirm", "row": 10**6},
-        {"kind": "confirm"},
-        {"kind": "absent", "camera": "attic"},
-        {"kind": "look", "camera": "attic"},
-        {"kind": "method", "method": "guess"},
+def test_a_time_window_narrows_the_lists_and_the_picker(client, site):
+    time = site.gallery.crops.time
+    after, before = np.quantile(time, [0.3, 0.4])
+    state = look(client, start(client), everywhere=True, after=str(after), before=str(before))
+    pages = [
+        described(client, 1, **state["place"] | {"page": n + 1}) for n in range(state["pages"])
+    ]
+    inside = site.gallery.ids[(after <= time) & (time < before)]
+    assert sorted(id for page in pages for id in ids(page)) == sorted(inside) != []
+    cards = body(client.get(f"/api/queries?camera=hall&after={after}"))["cards"]
+    expected = site.queries.time[(site.queries.camera == "hall") & (site.queries.time >= after)]
+    assert [card["first"] for card in cards] == sorted(expected) != []
+    assert "Write it like" in client.get("/api/queries?after=2024-01-31").json()["detail"]
+
+
+def test_the_route_is_in_time_order_with_its_gaps(client):
+    state = decide(client, start(client), "confirm", 7)
+    route = decide(client, state, "confirm", 9)["route"]
+    times = [stop["first"] for stop in route]
+    assert times == sorted(times) and [stop["is_query"] for stop in route].count(True) == 1
+    assert [stop["gap"] for stop in route[1:]] == list(np.diff(times))
+
+
+def test_a_bad_action_is_refused_and_not_logged(client):
+    state = start(client)
+    for kind, fields, cause in (
+        ("undo", {}, "nothing to undo"),
+        ("confirm", {"id": "nothing"}, "removed or replaced"),
+        ("confirm", {}, "removed or replaced"),
+        ("confirm", {"id": ids(state)[0], "place": {"after": "noon"}}, "'noon'"),
+        ("absent", {"place": {"camera": "attic"}}, "Unknown camera"),
+        ("method", {"method": "os:getcwd"}, "Unknown method"),
+        ("guess", {}, "kind: Input should be"),
     ):
-        assert client.post("/api/searches/1/events", json=event).status_code == 400
+        reply = send(client, state, kind, **fields)
+        assert 400 <= reply.status_code < 500 and cause in reply.json()["detail"]
+    json = {
+        "content": '{"kind": "reject", "rank": NaN}',
+        "headers": {"Content-Type": "application/json"},
+    }
+    assert client.post("/api/searches/1/events", **json).json()["detail"].startswith("rank: ")
     assert client.service.log.events(1) == []
-    assert "not an image" in client.post("/api/uploads", content=b"text").json()["detail"]
+    reply = client.post("/api/uploads", files={"image": ("notes.txt", b"text")})
+    assert "notes.txt is not an image" in reply.json()["detail"]
 
 
-def test_other_sites_paths_and_large_uploads_are_refused(client_of):
-    client = client_of()
-    assert client.get("/pictures/gallery/0").headers["content-type"] == "image/jpeg"
-    for path in (
-        "/pictures/gallery/-1",
-        "/pictures/train/0",
-        "/pictures/gallery/..%2Frecords.csv",
-        "/docs",
-    ):
-        assert 400 <= client.get(path).status_code < 500
-    assert client.get("/api/overview", headers={"Host": "other.example"}).status_code == 403
-    elsewhere = {"Origin": "http://other.example"}
-    assert client.post("/api/searches", json={"row": 0}, headers=elsewhere).status_code == 403
-    assert client.post("/api/uploads", content=bytes(11 << 20)).status_code == 413
-    assert client.post("/api/uploads", content=iter([b"x"])).status_code == 411
+def test_a_camera_has_one_state(client):
+    state = start(client)
+    camera, hits = state["place"]["camera"], state["hits"]
+    state = act(client, state, "absent")
+    assert send(client, state, "absent", place={"camera": camera}).status_code == 400
+    assert decisions(client) == [("absent", camera)]
+    state = act(client, state, "confirm", id=hits[0]["id"])
+    assert send(client, state, "absent", place={"camera": camera}).status_code == 400
+    assert decisions(client) == [("confirm", camera)] and state["status"][camera] == "seen"
+    assert act(client, state, "undo")["status"][camera] == "absent"
 
 
-def test_any_address_but_loopback_needs_a_token(client_of, run):
-    assert "needs a token" in refusal("serve", "--model", run, "--host", "0.0.0.0")
-    client = client_of(Access("0.0.0.0", TOKEN, ("desk.example",)), "desk.example")
-    for path in ("/", "/api/overview", "/pictures/gallery/0", "/?token=wrong"):
-        assert client.get(path).status_code == 401
-    assert client.get("/", params={"token": TOKEN}).url.query == b""
-    assert client.get("/api/overview").status_code == 200
+def test_a_request_that_is_sent_again_takes_effect_once(client):
+    state = start(client, key="first")
+    assert start(client, key="first") == state
+    state = decide(client, decide(client, state, "confirm"), "confirm")
+    with ThreadPoolExecutor(4) as pool:
+        replies = list(pool.map(lambda _: act(client, state, "undo", key="same"), range(4)))
+    assert replies == [replies[0]] * 4 and len(decisions(client)) == 1
+    assert send(client, state, "undo").status_code == 409 and len(decisions(client)) == 1
 
 
-def test_a_study_alternates_blindly_and_reports_by_step(client_of, monkeypatch):
-    client, now = client_of(study=True), [0.0]
-    monkeypatch.setattr("reid_jax.retrieval.log.time", type("Clock", (), {"time": lambda: now[0]}))
-    for seconds, rank in ((2, 1), (8, 5)):
-        state = client.post("/api/searches", json={"row": 0}).json()
-        assert state["method"] is None and state["hits"][0]["person"] is None
-        now[0] += seconds
-        act(client, state, "confirm", row=state["hits"][rank - 1]["row"], rank=rank)
-    assert [row["method"] for row in client.service.log.studied()] == ["adaptive_time", "single"]
-    _, ratio, lengths = study_sections(client.service.log)
-    assert ratio.lines[""].y == [0.25]
-    assert [line.y for line in lengths.lines.values()] == [[1], [5]]
-    assert "image/svg+xml" in client.get("/study").text
+def test_a_search_is_changed_by_its_owner_alone(client):
+    first = decide(client, start(client, operator="desk"), "confirm", operator="desk")
+    assert "belongs to desk" in send(client, first, "undo", operator="gate").json()["detail"]
+    logged = len(client.service.log.events(1))
+    assert act(client, first, "look", operator="gate")["hits"] == first["hits"]
+    assert len(client.service.log.events(1)) == logged
+    assert act(client, first, "take", operator="gate")["owner"] == "gate"
+    assert send(client, first, "undo", operator="desk").status_code == 409
+    assert body(client.get("/api/status?search=1"))["revision"] != first["revision"]
+
+
+def test_every_search_can_be_found_and_erased(client, tmp_path):
+    states = [start(client, row, operator="desk" if row else "gate") for row in range(30)]
+    act(client, states[2], "name", name="Grüner Mantel 100%", operator="desk")
+
+    def found(**params):
+        return [each["id"] for each in body(client.get("/api/searches", params=params))["searches"]]
+
+    assert found() + found(page=2) == list(range(30, 0, -1))
+    assert found(text="GRÜNER") == found(text="%") == [3] and found(text="gate") == [1]
+    assert found(text="17") == [17]
+    traces = b"Mantel", client.get("/api/searches/3/picture").content[-300:]
+    assert all(trace in (tmp_path / "log.sqlite").read_bytes() for trace in traces)
+    for number in (3, 3, 30):
+        body(client.delete(f"/api/searches/{number}"))
+    assert not any(trace in (tmp_path / "log.sqlite").read_bytes() for trace in traces)
+    assert "erased" in client.get("/api/searches/30/export").json()["detail"]
+    assert start(client)["id"] == 31 and found(text="3") == []
+
+
+def test_deleting_the_log_erases_the_searches_of_a_running_console(client, tmp_path):
+    old = start(client)
+    os.remove(tmp_path / "log.sqlite")
+    assert "log.sqlite. Was that file deleted?" in send(client, old, "absent").json()["detail"]
+    assert start(client, 5)["id"] == old["id"]
+    assert send(client, old, "absent").status_code == 409  # It is another search now.
+    assert (tmp_path / "log.sqlite").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_log_that_cannot_grow_says_so_and_can_still_be_read_and_erased(client):
+    state = decide(client, start(client), "confirm")
+    with client.service.log.writing() as database:
+        database.execute("PRAGMA max_page_count = 1")
+    reply = client.post("/api/searches", json={"id": str(client.service.snapshot.query_ids[1])})
+    assert "disk is full" in reply.json()["detail"] and "log.sqlite" in reply.json()["detail"]
+    assert all(look(client, state, camera="hall")["hits"] for _ in range(60))
+    assert len(decisions(client)) == 1
+    body(client.delete("/api/searches/1"))
 
 
 def test_a_log_of_a_later_release_is_refused(tmp_path):
@@ -125,107 +186,73 @@ def test_a_log_of_a_later_release_is_refused(tmp_path):
         Log(path)
 
 
+def test_a_log_of_version_2_opens(tmp_path):
+    with sqlite3.connect(tmp_path / "log") as database:
+        database.executescript(";".join([*logs.VERSION_2, "PRAGMA user_version = 2"]))
+        search = "7, 0, 'mean', 0, x'', x'', 'door', NULL, NULL, NULL, NULL, ''"
+        database.execute(f"INSERT INTO searches VALUES ({search})")
+    assert Log(str(tmp_path / "log")).search(7)["camera"] == "door"
+
+
+def test_the_csv_is_safe_and_the_json_exact(run, people, tmp_path):
+    for name, camera in (("=lobby", "hall"), ("-1 parking", "gate")):
+        shutil.copytree(people / camera, tmp_path / "crops" / name)
+    cli("embed", tmp_path / "crops", "--model", run, "--out", tmp_path / "g.npz")
+    min(tmp_path.glob("crops/-1 parking/*")).unlink()  # The first image: the console still starts.
+    client = client_of(open_site(run, tmp_path / "g.npz"))
+    cards = body(client.get("/api/queries"))["cards"]
+    assert client.service.snapshot.query_ids[0] not in [card["id"] for card in cards]
+    decide(client, start(client, 1), "confirm")
+    assert [row["camera"] for row in exported(client, 1)] == ["'-1 parking", "'=lobby"]
+    exact = body(client.get("/api/searches/1/export?format=json"))["decisions"]
+    assert [(tmp_path / "crops" / row["path"]).exists() for row in exact] == [True, True]
+
+
+def watched(model, gallery):
+    watcher = Watcher(gallery, lambda: open_site(model, gallery))
+    client = client_of(watcher.open_site())
+    return client, lambda: watcher.catch_up(client.service)
+
+
 def test_searches_carry_on_when_a_feature_file_gains_a_crop(run, people, tmp_path):
     crops = shutil.copytree(people / "hall", tmp_path / "crops/hall")
-
-    def embed_and_serve():
-        cli("embed", crops.parent, "--model", run, "--out", tmp_path / "g.npz")
-        service = ConsoleService(open_site(run, tmp_path / "g.npz"))
-        return TestClient(create_app(service, Access()), "http://localhost")
-
-    client = embed_and_serve()
-    state = client.post("/api/searches", json={"row": 5}).json()
-    first, second, third = state["hits"][:3]
-    act(client, state, "confirm", id=first["id"])
-    act(client, state, "reject", id=second["id"])
-    export = client.get("/api/searches/1/export").text
+    cli("embed", crops.parent, "--model", run, "--out", tmp_path / "g.npz")
+    client, catch_up = watched(run, tmp_path / "g.npz")
+    state = start(client, 5)
+    first, _, third = state["hits"][:3]
+    state = decide(client, decide(client, state, "reject", 2), "confirm")
+    before = exported(client, 1)
     shutil.copy(min((people / "gate").iterdir()), crops / "000_first.jpg")
-    client = embed_and_serve()
-    assert client.get("/api/searches/1/export").text == export and first["path"] in export
-    assert (
-        client.post("/api/searches", json={"row": 5, "version": state["version"]}).status_code
-        == 400
-    )
-    state = act(client, state, "confirm", row=third["row"], id=third["id"])  # From a stale page.
-    assert [view["row"] for view in state["views"]] == [None, first["row"] + 1, third["row"] + 1]
+    cli("embed", crops.parent, "--model", run, "--out", tmp_path / "g.npz")
+    catch_up()
+    assert body(client.get("/api/queries"))["cards"][0]["id"] not in (first["id"], third["id"])
+    assert body(client.get("/api/health"))["crops"] == len(os.listdir(crops))
+    assert exported(client, 1) == before and before[2]["path"] == first["path"]
+    route = act(client, state, "confirm", id=third["id"])["route"]  # From the old list.
+    assert [stop["id"] for stop in route[1:]] == [first["id"], third["id"]]
 
 
-@contextlib.contextmanager
-def serving(run, gallery):
-    verb = ["serve", "--model", run, "--gallery", gallery, "--port", "0"]
-    program = [sys.executable, "-c", "from reid_jax.commands import main; main()"]
-    with subprocess.Popen([*program, *verb], stdout=subprocess.PIPE, text=True) as server:
-        try:
-            yield server.stdout.readline().split()[-1]
-        finally:
-            server.kill()
-
-
-@pytest.fixture
-def page():
-    browser = next(filter(None, map(shutil.which, ("chromium", "google-chrome"))), None)
-    if not browser and not os.environ.get("CI"):
-        pytest.skip("Chromium is not installed")
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=browser).new_page()
-        expect.set_options(timeout=30_000)
-        yield page
-
-
-def test_an_operator_follows_a_person_in_a_real_browser(run, model, page, tmp_path):
-    arrays = dict(np.load(model.stages["features"]))
-    name = "<img src=x onerror=alert(1)>"
-    for key in ("query_camera", "gallery_camera"):
-        arrays[key] = np.where(arrays[key] == "yard", name, arrays[key])
-    np.savez(tmp_path / "gallery.npz", **arrays)
-    faults, requests = [], []
-    page.on("pageerror", faults.append)
-    page.on("dialog", faults.append)
-    page.on("request", lambda request: requests.append(request.url))
-
-    def press(key):
-        page.keyboard.press(key)
-        expect(page.locator("body")).to_have_attribute("aria-busy", "false")
-
-    def listed():
-        return [card.get_attribute("title") for card in page.locator("#hits .card").all()]
-
-    with serving(run, tmp_path / "gallery.npz") as address:
-        page.goto(address)
-        expect(page.locator("#queries .pick").first).to_be_focused()
-        press("Enter")
-        expect(page.locator("#cameras [aria-current=true]")).to_contain_text(name)
-        press("]")
-        before = listed()
-        assert len(before) == 25
-        press("[")
-        press("ArrowRight")
-        confirmed = listed()[1]
-        press("Enter")
-        expect(page.locator("#views figure")).to_have_count(1)
-        press("[")
-        assert "gate/" in listed()[0] and listed() != before
-        press("u")
-        expect(page.locator("#views figure")).to_have_count(0)
-        press("]")
-        assert listed() == before
-
-        press("[")
-        page.get_by_label("Confirm rank 2", exact=True).click()
-        expect(page.locator("#timeline li")).to_have_count(2)
-        press("x")
-        press("n")
-        with page.expect_download() as download:
-            page.keyboard.press("e")
-        rows = list(csv.DictReader(io.StringIO(download.value.path().read_text("utf-8-sig"))))
-        assert [row["decision"] for row in rows] == ["query", "confirm", "reject", "absent"]
-        assert (f"{rows[1]['person']}\n{rows[1]['path']}", rows[1]["rank"]) == (confirmed, "2")
-        last = listed()
-        assert all(url.startswith(address) for url in requests)
-
-    with serving(run, tmp_path / "gallery.npz") as address:
-        page.goto(address)
-        page.get_by_label("Resume search 1").click()
-        expect(page.locator("#views figure")).to_have_count(1)
-        assert listed() == last
-    assert faults == []
+def test_searches_carry_on_as_a_gallery_folder_grows_shrinks_and_empties(run, people, tmp_path):
+    stored = StoredGallery(tmp_path / "site")
+    for camera in ("gate", "hall"):
+        shutil.copytree(people / camera, tmp_path / camera / camera)
+    stored.add(tmp_path / "gate", model=run)
+    client, catch_up = watched(None, stored.folder)
+    state = decide(client, start(client), "confirm")
+    catch_up()
+    assert described(client, 1)["version"] == state["version"]  # Nothing had changed.
+    stored.add(tmp_path / "hall")
+    catch_up()
+    state = described(client, 1)
+    assert state["place"]["camera"] == "hall" and len(state["route"]) == 2
+    stored.remove(id=(gone := ids(state)[0]))
+    assert gone not in ids(described(client, 1))  # Even before it has caught up.
+    assert client.get(f"/api/crops/{gone}/picture").status_code == 404
+    assert send(client, state, "confirm", id=gone).status_code == 404
+    stored.remove(camera=["gate", "hall"])
+    catch_up()
+    assert "no crops" in body(client.get("/api/health"))["problem"]
+    assert body(client.get("/api/queries"))["cards"] == []
+    stored.add(tmp_path / "hall")
+    catch_up()
+    assert body(client.get("/api/health"))["status"] == "ok"

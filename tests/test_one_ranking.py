@@ -5,12 +5,9 @@ import json
 import numpy as np
 import pytest
 from conftest import cli, feature_arrays
-from fastapi.testclient import TestClient
+from consoles import act, client_of, look, start
 
 from reid_jax import FeatureSet, Gallery, Run, Search, score
-from reid_jax.console.access import Access
-from reid_jax.console.server import create_app
-from reid_jax.console.service import ConsoleService
 from reid_jax.evaluation.contenders import Contender
 from reid_jax.evaluation.coverage import CameraCoverage
 from reid_jax.evaluation.protocols import PROTOCOLS, Probes, Rules, Trials
@@ -59,25 +56,17 @@ def test_every_route_gives_the_same_list(run, people, method, tmp_path, capsys):
     )
 
     # The console's later views are gallery crops, so scoring is given the same as queries.
-    service = ConsoleService(open_site(run, None), str(tmp_path / "log"), method)
-    client, other = (
-        TestClient(create_app(service, Access()), "http://localhost"),
-        int(np.argmax(crops.camera != camera)),
-    )
-    client.post("/api/searches", json={"row": int(views[0])})
+    client = client_of(open_site(run, None), tmp_path / "log", method=method)
+    other = int(np.argmax(crops.camera != camera))
+    state = start(client, int(views[0]))
     joined = FeatureSet({**features.splits, "query": query + crops[other : other + 1]})
     compare = by_ranker(
         Ranker(gallery.rankers.method(method), crops, gallery.train), joined["query"]
     )
-    for event, asked in (
-        ({"kind": "look"}, views[:1]),
-        ({"kind": "confirm", "row": other}, [views[0], len(query)]),
-    ):
-        client.post("/api/searches/1/events", json=event)
-        hits = client.post(
-            "/api/searches/1/events", json={"kind": "look", "camera": camera}
-        ).json()["hits"]
-        assert [hit["row"] for hit in hits[:10]] == scored(
+    for kind, asked in (("look", views[:1]), ("confirm", [views[0], len(query)])):
+        state = act(client, state, kind, id=gallery.ids[other])
+        hits = look(client, state, camera=camera)["hits"]
+        assert [gallery.row_of(hit["id"]) for hit in hits[:10]] == scored(
             trials_of(joined, "cmc"), compare, asked, rows
         )
 

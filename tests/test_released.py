@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import shutil
+import sqlite3
 import tarfile
 
 import jax
@@ -10,10 +11,11 @@ import numpy as np
 import pytest
 import safetensors.numpy
 from conftest import ROOT, cli, refusal, results_of, rows_by_key
+from consoles import client_of, described, exported
 from flax.traverse_util import flatten_dict
 
 from reid_jax import FeatureSet, Run, UserError
-from reid_jax.console.service import ConsoleService
+from reid_jax.console.study_report import comparisons
 from reid_jax.data.layouts import load_dataset
 from reid_jax.experiments.recipes import RECIPES
 from reid_jax.models.backbone import Architecture, Backbone
@@ -107,10 +109,11 @@ def test_a_new_setting_joins_a_key_only_once_it_is_changed():
 
 
 def exports(gallery, log=None):
-    service = ConsoleService(open_site("finished", gallery, "people"), log)
-    assert [len(service.describe(number, None, 1)["views"]) for number in (1, 2)] == [3, 3]
-    assert service.describe(1, None, 1)["method"] == "mean" and service.query_picture(2)
-    return ["\ufeff" + service.export(number) for number in (1, 2)]
+    client = client_of(open_site("finished", gallery, "people"), log)
+    assert [len(described(client, number)["route"]) for number in (1, 2)] == [3, 3]
+    assert described(client, 1)["method"] == "mean" and described(client, 1)["owner"] is None
+    assert client.get("/api/searches/2/picture").headers["content-type"] == "image/jpeg"
+    return [client.get(f"/api/searches/{number}/export").text for number in (1, 2)]
 
 
 @pytest.mark.parametrize("embedded_again", [False, True])
@@ -129,8 +132,31 @@ def test_a_confirmation_does_not_pass_to_a_picture_that_replaced_its_own(flags, 
     confirmed = export.splitlines()[3].split(",")[3]
     shutil.copy(min(tmp_path.glob("people/hall/*")), f"people/{confirmed}")
     cli("embed", "people", "--model", "finished", "--out", "features.npz")
-    service = ConsoleService(open_site("finished", "features.npz"))
-    assert len(service.describe(1, None, 1)["views"]) == 2 and confirmed in service.export(1)
+    client = client_of(open_site("finished", "features.npz"))
+    assert len(described(client, 1)["route"]) == 2 and confirmed in str(exported(client, 1))
+
+
+def test_a_released_log_keeps_one_state_for_a_camera_and_the_arms_of_its_study(flags, tmp_path):
+    with sqlite3.connect(next(tmp_path.glob("console-*.sqlite"))) as log:
+        log.execute("UPDATE searches SET study = 1, method = iif(id = 1, 'max', 'single')")
+        for kind in ("absent", "confirm"):  # That release took "not here" after either.
+            log.execute(
+                "INSERT INTO events (at, search, kind, camera, row) SELECT at, 1, 'absent', "
+                "camera, -1 FROM events WHERE search = 1 AND kind = ? ORDER BY id DESC LIMIT 1",
+                [kind],
+            )
+    client = client_of(open_site("finished", "features.npz", "people"))
+    expected = json.loads((tmp_path / "expected.json").read_text())["exports"][0]
+    assert client.get("/api/searches/1/export").text == expected
+    history = client.get("/api/searches/1/export?format=json").json()["history"]
+    assert [event["action"] for event in history].count("absent") == 3
+    ((fused, plain),) = comparisons(client.service.log)
+    assert (fused.method, len(fused.steps), plain.method, len(plain.steps)) == (
+        "max",
+        2,
+        "single",
+        2,
+    )
 
 
 def test_a_console_log_is_not_read_against_another_gallery(flags, tmp_path):

@@ -1,16 +1,15 @@
 """Wherever crops have tracks, a search ranks, fuses and decides whole tracks."""
 
-import csv
 import dataclasses
 import sqlite3
 
 import numpy as np
 import pytest
 from conftest import feature_arrays
+from consoles import act, client_of, exported, look, start
 
 from reid_jax import Crops, FeatureSet, Gallery, Search, StoredGallery, UserError
-from reid_jax.console.service import ConsoleService
-from reid_jax.retrieval.site import Site
+from reid_jax.retrieval.site import open_site
 from reid_jax.retrieval.store import catalogue, index
 
 
@@ -87,15 +86,15 @@ def test_the_console_confirms_a_track_once(run, people, tmp_path):
     (tmp_path / "crops.csv").write_text("\n".join(["path,camera,track", *rows]))
     site = StoredGallery(tmp_path / "site")
     site.add(tmp_path / "crops.csv", model=run)
-    service = ConsoleService(Site(site.model, site.open(), None, site.log))
-    number = service.start(0)
-    before = service.describe(number, "hall", 1)["hits"]
+    client = client_of(open_site(None, site.folder))
+    state = look(client, start(client), camera="hall")
+    before = state["hits"]
     assert len(before) == len({row for row in (r.split(",", 1)[1] for r in rows) if "hall" in row})
-    service.act(number, {"kind": "confirm", "row": before[0]["row"], "id": None, "camera": None})
-    after = {hit["track"] for hit in service.describe(number, "hall", 1)["hits"]}
+    state = act(client, state, "confirm", id=before[0]["id"])
+    after = {hit["track"] for hit in look(client, state, camera="hall")["hits"]}
     assert after == {hit["track"] for hit in before[1:]}
-    exported = list(csv.DictReader(service.export(number).splitlines()))
-    assert [row["track"] for row in exported] == [site.open().crops.track[0], before[0]["track"]]
+    tracks = [row["track"] for row in exported(client, 1)]
+    assert tracks == [site.open().crops.track[0], before[0]["track"]]
 
 
 def test_a_catalogue_of_version_1_opens(tmp_path):

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from conftest import QUICK, cli, feature_arrays, python, refusal
+from consoles import act, client_of, described, exported, start, upload_to
 
 from reid_jax import FeatureSet, Gallery, Run, Search, StoredGallery, UserError
-from reid_jax.console.service import ConsoleService
 from reid_jax.matching.refinement import Refiner
 from reid_jax.retrieval.site import open_site
 
@@ -173,20 +173,18 @@ def test_remove_leaves_no_trace_here_or_in_any_log(run, site, days, tmp_path):
         int(np.argmax(gallery.crops.time == t)) for t in (1_704_099_600, 1_704_186_000)
     )
     crop, upload = gallery.crops[monday : monday + 1], gallery.picture(monday)
-    services = [
-        ConsoleService(open_site(None, site.folder), log)
-        for log in (None, str(tmp_path / "logs/log"))
-    ]
-    for service in services:
-        for number, row in ((service.start(monday), tuesday), (service.start(tuesday), monday)):
-            service.act(number, {"kind": "confirm", "row": row, "id": None, "camera": None})
-        service.upload(upload)
+    logs = (None, tmp_path / "logs/log")
+    clients = [client_of(open_site(None, site.folder), log) for log in logs]
+    for client in clients:
+        for query, row in ((monday, tuesday), (tuesday, monday)):
+            act(client, start(client, query), "confirm", id=gallery.ids[row])
+        upload_to(client, upload)
     traces = [
         upload[-300:],
         crop.features.tobytes(),
         gallery.rankers.ranker("adaptive").refined.vectors[monday].tobytes(),
-        services[0].query_picture(1)[-300:],
-        services[0].log.search(3)["features"],
+        clients[0].get("/api/searches/1/picture").content[-300:],
+        clients[0].service.log.search(3)["features"],
         crop.path[0].encode(),
         crop.path.tobytes()[: 4 * len(crop.path[0])],
         str(gallery.ids[monday]).encode(),
@@ -200,33 +198,34 @@ def test_remove_leaves_no_trace_here_or_in_any_log(run, site, days, tmp_path):
     kept, fresh = (each.open().rankers.ranker("adaptive").refined.vectors for each in (site, never))
     np.testing.assert_allclose(kept, fresh, atol=1e-4)
     # A console that was open all along, and a new one, carry on with what is left.
-    for service in (services[0], ConsoleService(open_site(None, site.folder))):
-        first, second, third = (service.describe(number, "gate", 1) for number in (1, 2, 3))
-        assert len(first["views"]) == 2 and first["erased"] and first["hits"] and not third["hits"]
-        assert len(second["views"]) == 1 and all(
+    for client in (clients[0], client_of(open_site(None, site.folder))):
+        first, second, third = (described(client, number, camera="gate") for number in (1, 2, 3))
+        assert len(first["route"]) == 2 and first["erased"] and first["hits"] and not third["hits"]
+        assert len(second["route"]) == 1 and all(
             "walker_01" in hit["path"] for hit in second["hits"]
         )
-        assert service.export(1).count("walker_01") == 1 and "confirm" not in service.export(2)
+        assert str(exported(client, 1)).count("walker_01") == 1
+        assert "confirm" not in str(exported(client, 2))
 
 
 def test_another_model_keeps_the_ids_and_the_log(site, days, tmp_path):
-    service, ids = ConsoleService(open_site(None, site.folder)), site.open().ids.tolist()
-    for number in (service.start(0), service.upload(site.open().picture(0))):
-        service.act(number, {"kind": "confirm", "row": 4, "id": None, "camera": None})
+    client, ids = client_of(open_site(None, site.folder)), site.open().ids.tolist()
+    for state in (start(client), upload_to(client, site.open().picture(0))):
+        act(client, state, "confirm", id=ids[4])
     cli("run", "cmc", *QUICK, "--config.backbone.steps=10", "--workdir", tmp_path / "other")
     assert "gallery embed" in refusal(
         "gallery", "add", site.folder, days[0], "--model", tmp_path / "other"
     )
     cli("gallery", "embed", site.folder, "--model", tmp_path / "other")
-    gallery, again = site.open(), ConsoleService(open_site(None, site.folder))
+    gallery, again = site.open(), client_of(open_site(None, site.folder))
     assert gallery.ids.tolist() == ids and len(list(site.folder.glob("model-*"))) == 1
     expected = Run.load(tmp_path / "other").embed([days[0].parent / gallery.crops.path[0]])
     np.testing.assert_allclose(gallery.crops.features[:1], expected, atol=1e-4)
     with pytest.raises(UserError, match="another model made"):
-        site.open(service.run)
+        site.open(client.service.snapshot.run)
     for number in (1, 2):
-        assert again.export(number) == service.export(number)
-        assert again.describe(number, "gate", 1)["hits"][0]["distance"] < 0.4
+        assert exported(again, number) == exported(client, number)
+        assert described(again, number, camera="gate")["hits"][0]["distance"] < 0.4
 
 
 KILLED = """

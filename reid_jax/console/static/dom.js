@@ -55,6 +55,14 @@ export function ask({ title, text = "", field, yes }, then) {
   $("#answer").replaceChildren(...(field ? [Object.assign(field, { ariaLabel: title })] : []));
   $(".primary", dialog).textContent = yes;
   $("form", dialog).onsubmit = () => then(field?.value);
+  // A list box keeps both keys to itself.
+  $("#answer").onkeydown = (event) => {
+    const button = { Enter: ".primary", Escape: ".close" }[event.key];
+    if (!button || event.isComposing || event.repeat) return;
+    event.preventDefault();
+    event.stopPropagation();
+    $(button, dialog).click();
+  };
   dialog.showModal();
   field?.select?.();
 }

@@ -124,7 +124,6 @@ $("#method").onclick = () => {
   const options = state.overview.methods.map((name) => new Option(methodName(name), name));
   const field = element("select", { size: Math.min(options.length + 1, 12) }, ...options);
   field.value = state.view.method;
-  field.onkeydown = (event) => event.key === "Enter" && (event.preventDefault(), $("#question .primary").click());
   const text = "How the query and the confirmed sightings are fused, and compared with the gallery.";
   ask({ title: "Method", text, field, yes: "Use it" }, (method) => act({ kind: "method", method }));
 };

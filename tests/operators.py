@@ -1,0 +1,99 @@
+"""An operator at a real browser: on a laptop with the keyboard alone, or on a tablet by touch."""
+
+import json
+
+from consoles import TOKEN, rows_of
+from playwright.sync_api import expect
+
+LAPTOP = {"viewport": {"width": 1366, "height": 640}}
+TABLET = {"viewport": {"width": 768, "height": 1024}, "has_touch": True, "is_mobile": True}
+# The page's clock moves only when a test says so, and its polls and retries come sooner.
+CLOCK = """
+let now = 0;
+performance.now = () => now;
+window.takeALook = () => (now += 1000);
+const wait = setTimeout;
+window.setTimeout = (task, delay) => wait(task, delay <= 3000 ? delay / 10 : delay);
+"""
+SCREEN = """() => {
+    const all = (selector) => [...document.querySelectorAll(selector)];
+    return {
+        address: location.hash,
+        hits: all("main:not([hidden]) .card").map((card) => card.dataset.id),
+        camera: document.querySelector("#list-name").textContent,
+        status: Object.fromEntries(
+            all("#cameras :is(.seen, .absent)").map((tab) => [tab.title, tab.className])),
+        route: all("#route .confirmed img").map((image) => image.src.split("/").at(-2)),
+        method: document.querySelector("#method span").textContent,
+    };
+}"""
+
+
+class Operator:
+    def __init__(self, context, address):
+        context.add_init_script(CLOCK)
+        self.page, self.address, self.faults = context.new_page(), address, []
+        self.page.on("pageerror", self.faults.append)
+        self.page.on("dialog", self.faults.append)
+        self.page.on("request", self._note_outsiders)
+        self.go(f"?token={TOKEN}")
+        self.touches = self.page.evaluate("navigator.maxTouchPoints > 0")
+
+    def __getitem__(self, selector):
+        return self.page.locator(selector)
+
+    def go(self, end):
+        self.page.goto(self.address + end)
+        self.settle()
+
+    def settle(self, looks=True):
+        """Wait for the page. Then take the time that it needs to see a list, unless in haste."""
+        self.page.evaluate("new Promise(requestAnimationFrame)")
+        expect(self["body"]).to_have_attribute("aria-busy", "false")
+        if looks:
+            self.page.evaluate("takeALook()")
+
+    def press(self, *keys, looks=True):
+        for key in keys:
+            self.page.keyboard.press(key)
+            self.settle(looks)
+
+    def tap(self, selector, looks=True):
+        self[selector].tap()
+        self.settle(looks)
+
+    def do(self, key, selector):
+        self.tap(selector) if self.touches else self.press(key)
+
+    def on_card(self, index, key="Enter", button=".pick"):
+        if self.touches:
+            return self.tap(f"main:not([hidden]) .card:nth-child({index + 1}) {button}")
+        self.press("Escape")
+        way = index - self.focused_card()
+        for _ in range(abs(way)):
+            self.page.keyboard.press("ArrowRight" if way > 0 else "ArrowLeft")
+        return self.press(key)
+
+    def reject(self, index):
+        self.on_card(index, "x", ".drop")
+
+    def focused_card(self):
+        picks = "[...document.querySelectorAll('main:not([hidden]) .pick')]"
+        return self.page.evaluate(f"{picks}.indexOf(document.activeElement)")
+
+    def screen(self):
+        return self.page.evaluate(SCREEN)
+
+    def download(self, format="csv"):
+        with self.page.expect_download() as download:
+            self.do({"csv": "e", "json": "j"}[format], f"#export-{format}")
+        text = download.value.path().read_text("utf-8")
+        return rows_of(text) if format == "csv" else json.loads(text)
+
+    def cut_next_reply(self):
+        """The server gets the next action, but its reply is lost."""
+        self.page.route("**/events", lambda route: (route.fetch(), route.abort()), times=1)
+
+    def _note_outsiders(self, request):
+        if not request.url.removeprefix("blob:").startswith("http://127.0.0.1:"):
+            self.faults.append(request.url)
