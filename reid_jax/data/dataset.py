@@ -73,7 +73,9 @@ class Dataset:
 
     @property
     def title(self) -> str:
-        return f"{self.benchmark or self.layout} at {self.folder.root}"
+        # One folder may hold several tables, each a data set of its own.
+        place = self.sources[0] if len(self.sources) == 1 else self.folder.root
+        return f"{self.benchmark or self.layout} at {place}"
 
     def split(self, name: str) -> Self:
         return self[self.records.split == name]
