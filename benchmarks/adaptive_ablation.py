@@ -24,7 +24,7 @@ from reid_jax.labels import codes
 from reid_jax.matching.links import link
 from reid_jax.matching.methods import METHODS
 from reid_jax.matching.rank import Ranker, refiner
-from reid_jax.report.protocol_sections import with_interval
+from reid_jax.report.rows import with_interval
 
 NEAR_SECONDS = 5
 PARTS = {

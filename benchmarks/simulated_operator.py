@@ -11,7 +11,7 @@ from timing import print_row
 from reid_jax import FeatureSet, Gallery, Search
 from reid_jax.evaluation import intervals
 from reid_jax.labels import codes
-from reid_jax.report.protocol_sections import with_interval
+from reid_jax.report.rows import with_interval
 from reid_jax.retrieval.operator import Operator
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)

@@ -101,10 +101,12 @@ def adapt(
         meta = {
             "config": {"experiment": "adapt", "recipe": "adapt", **settings},
             "data": site.dataset.title,
-            "notes": [*site.dataset.notes, adapted.verdict],
+            "notes": [*site.dataset.notes, adapted.verdict, *adapted.notes],
             "steps_trained": adapted.steps_trained,
         }
-        outcome = Outcome([], adapted.sections, extra={"adaptation": adapted.findings})
+        outcome = Outcome(
+            adapted.verdict, [], adapted.sections, extra={"adaptation": adapted.findings}
+        )
         if devices.is_leader():
             _write(outcome, meta, {"backbone": adapted.folder}, workdir, "adapt", start.name)
 
@@ -164,7 +166,7 @@ def _write(
 ) -> None:
     meta = meta | {"skipped_queries": outcome.skipped_queries, "devices": devices.describe()}
     notes = run_notes(meta)
-    print(*filter(None, (as_text(outcome.sections), "\n".join(notes))), sep="\n\n")
+    print(as_text(outcome.finding, notes, outcome.sections))
     results = results_content(outcome.rows, meta, **outcome.extra)
     out = workdir / name
     Manifest(stages, results).save(workdir, name.replace("/", "-"))
@@ -173,5 +175,6 @@ def _write(
     files.write_json(out / "results.json", results)
     title = f"{name}: {subject}"
     settings = json.dumps(results["meta"], indent=2, ensure_ascii=False)
-    files.write(out / "report.html", page.render(title, notes, outcome.sections, settings))
+    report = page.render(title, outcome.finding, notes, outcome.sections, settings)
+    files.write(out / "report.html", report)
     note(f"Wrote {out / 'results.json'} and {out / 'report.html'}")

@@ -75,6 +75,8 @@ def test_it_gains_on_new_cameras_and_reports_what_it_found(site, run, tmp_path):
     assert people / 2 < max(route["people"] for route in found["journeys"]) <= people
     page = (tmp_path / "adapt/report.html").read_text()
     assert "Travel times that it learned" in page and page.count('alt="crop"') > 40
+    before, after = score["before", "single"], score["after", "single"]
+    assert f"<code>single</code> is {after:.1f}, {after - before:.1f} [" in page
 
     assert set(Run.load(tmp_path).stages) == {"backbone", "features", "images"}  # No stale GRU.
     cli("run", "adapt", *flags, "--workdir", tmp_path, "--eval_only")

@@ -157,7 +157,7 @@ def test_each_querys_ap_the_camera_table_and_the_worst_equal_plain_loops(run, tm
         for r in np.flatnonzero(query.camera == "gate")
     ]
     assert (
-        f" / {np.mean(list(filter(None, pair))):.1f}<"
+        f"/ {np.mean(list(filter(None, pair))):.1f}<"
         in page.split("<td>gate</td>")[1].split("</tr>")[0]
     )
     assert page.split("last map is active")[1].count("<img") == 24

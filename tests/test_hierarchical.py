@@ -1,4 +1,5 @@
 import dataclasses
+import re
 from types import SimpleNamespace
 
 import cv2
@@ -72,6 +73,8 @@ def test_the_cascade_is_bounded_by_its_shortlist_and_equals_the_box_without_one(
     assert min(row["shortlist_recall"] for row in cascades) < 100  # Or nothing was bounded.
     assert {row["searched"] for row in cascades} == {2, 100}
     assert {row["shortlist_recall"] for row in rows if row.get("share") == 100} == {100}
+    finding = r'"finding">On \d+ probes .* searches 2 of \d+ clusters, .*colour_cascade'
+    assert re.search(finding, (trained / "hierarchical/report.html").read_text())
 
 
 def test_more_training_data_may_not_repeat_the_test(people, tmp_path):

@@ -134,6 +134,9 @@ def test_every_study_gives_rows_over_its_seeds(feature_file, tmp_path):
     assert 1 < ratios[0]["ratio"] < ratios[-1]["ratio"]
     assert ranks[0]["first_rank"] > ranks[-1]["first_rank"] >= 1
     assert [row["gallery"] for row in rows("gallery_camera", method="gru")] == list("0123")
+    best = max((row for row in rows("m_loss") if "k" not in row), key=lambda row: row["mAP"])
+    finding = f'"finding">With two or more views, <code>{best["method"]}</code> has the best mAP'
+    assert finding in (tmp_path / "studies/report.html").read_text()
 
 
 def test_names_stay_text_in_the_report(tmp_path):

@@ -30,14 +30,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> None:
     from reid_jax import files, outputs
-    from reid_jax.evaluation.score import score
-    from reid_jax.report.protocol_sections import protocol_sections, run_notes
+    from reid_jax.evaluation.score import score_with_sums
+    from reid_jax.report.protocol_sections import protocol_finding, protocol_sections, run_notes
     from reid_jax.report.sections import as_text
 
     options = {key: value for key, value in vars(args).items() if key != "json"}
     outputs.check(args.json, outputs.RESULTS, args.features)
-    results = score(**options)
+    results, sums = score_with_sums(**options)
     if args.json:
         files.write_json(args.json, results)
-    tables = as_text(protocol_sections(results["rows"], results["summary"]))
-    print(tables, "\n".join(run_notes(results["meta"])), sep="\n\n")
+    sections = protocol_sections(sums, results["rows"], results["summary"])
+    print(as_text(protocol_finding(sums, results["rows"]), run_notes(results["meta"]), sections))

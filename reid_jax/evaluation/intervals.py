@@ -35,10 +35,13 @@ def resampled(totals: MetricSums, measure: str, ks: Sequence[int]) -> np.ndarray
     )
 
 
+def ends(values: np.ndarray) -> np.ndarray:
+    return np.nanpercentile(values[1:], [2.5, 97.5])
+
+
 def estimate(name: str, values: np.ndarray) -> dict[str, object]:
     """Return a figure and its interval, as a row holds them."""
-    interval = np.nanpercentile(values[1:], [2.5, 97.5])
-    return {name: round(float(values[0]), 4), f"{name}_ci": interval.round(4).tolist()}
+    return {name: round(float(values[0]), 4), f"{name}_ci": ends(values).round(4).tolist()}
 
 
 def estimates(

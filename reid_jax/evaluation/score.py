@@ -40,6 +40,19 @@ def score(
     By default it runs whichever of CMC, FSP and VSP the data allows, and notes why not the rest.
     `rules` are the fields of `Rules`.
     """
+    options = {"rerank": rerank, "normalize": normalize, "seed": seed, **rules}
+    return score_with_sums(features, protocols, methods, **options)[0]
+
+
+def score_with_sums(
+    features: files.PathLike | Mapping[str, Any],
+    protocols: Sequence[str] = (),
+    methods: Sequence[str] = POOLING,
+    **options: Any,
+) -> tuple[dict[str, Any], results.SumsByMethod]:
+    """Return `score`'s results, and the sums by person, from which any two methods pair up."""
+    rerank, normalize = options.pop("rerank", False), options.pop("normalize", False)
+    seed = options.pop("seed", 0)
     for name in protocols:
         check_choice("protocol", name, PROTOCOLS)
     check_names(methods)
@@ -51,7 +64,7 @@ def score(
         raise UserError("Re-ranking applies to the cmc protocol. Add it, or leave re-ranking out.")
     if seed < 0:
         raise UserError(f"The seed is {seed}; it must be 0 or more.")
-    settings = Rules(**rules)
+    settings = Rules(**options)
     data = (
         FeatureSet.from_arrays(features)
         if isinstance(features, Mapping)
@@ -81,4 +94,4 @@ def score(
         "notes": notes,
         "skipped_queries": max(trials.skipped for trials in all_trials),
     }
-    return results_content(results.rows(sums, rerank), meta, summary=results.summary(sums))
+    return results_content(results.rows(sums, rerank), meta, summary=results.summary(sums)), sums

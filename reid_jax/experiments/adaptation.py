@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from reid_jax import devices, files
-from reid_jax.evaluation import results
+from reid_jax.evaluation import intervals, results
 from reid_jax.evaluation.unused_columns import read_by
 from reid_jax.experiments.config import Config
 from reid_jax.experiments.outcome import Outcome
@@ -15,7 +15,9 @@ from reid_jax.features import FeatureSet
 from reid_jax.matching.methods import GRUS, method_named
 from reid_jax.matching.signatures import signatures
 from reid_jax.report import adaptation as report
-from reid_jax.report.protocol_sections import caveats, row_table
+from reid_jax.report.findings import difference, extra_information
+from reid_jax.report.protocol_sections import caveats
+from reid_jax.report.rows import row_table
 from reid_jax.report.sections import Section
 from reid_jax.retrieval.own_parts import with_witness
 from reid_jax.retrieval.run import Run, save_signatures
@@ -29,13 +31,15 @@ from reid_jax.workdir.stages import Stage
 
 FINDINGS, FORMAT_VERSION = "adaptation.json", 1
 METHODS = ("single", "adaptive", "adaptive_time")
+UNTIMED = "It used no travel times, as there are none or they tell nothing."
 
 
 class Adapted(NamedTuple):
     folder: files.Path  # The model's.
     steps_trained: int
     findings: dict[str, Any]
-    verdict: str
+    verdict: str  # One sentence.
+    notes: list[str]
     sections: list[Section]
 
 
@@ -61,15 +65,14 @@ def adapt(
             _finish(stage, start.backbone, start.training_signatures, {"kept_because": str(reason)})
     found = files.read_json(stage.folder / FINDINGS, FORMAT_VERSION)
     if "kept_because" in found:
-        verdict = f"Kept {start.name} as it was. {found['kept_because']}"
-        return Adapted(stage.folder, steps, found, verdict, [])
+        verdict = f"Kept {start.name} as it was, since these crops give it nothing to learn from."
+        return Adapted(stage.folder, steps, found, verdict, [found["kept_because"]], [])
     verdict = (
-        f"Adapted {start.name}. It finds {found['people']:,} people whom two cameras or more saw, "
-        f"in {found['crops']:,} of the {len(site):,} crops."
+        f"Adapted {start.name}, which now finds {found['people']:,} people whom two cameras or "
+        f"more saw, in {found['crops']:,} of the {len(site):,} crops."
     )
-    if not found["journeys"]:
-        verdict += " It used no travel times, as there are none or they tell nothing."
-    return Adapted(stage.folder, steps, found, verdict, report.sections(found, site.dataset))
+    notes = [] if found["journeys"] else [UNTIMED]
+    return Adapted(stage.folder, steps, found, verdict, notes, report.sections(found, site.dataset))
 
 
 def _train(site: Unlabelled, start: Run, config: Config, stage: Stage) -> int:
@@ -102,6 +105,7 @@ def measure(pipeline: Pipeline) -> Outcome:
     """Adapt on the training split with its labels hidden, and score the test before and after."""
     config, record, trials = pipeline.config, pipeline.record, pipeline.trials("cmc")
     assert pipeline.model
+    resampled: dict[str, dict[str, np.ndarray]] = {}  # mAP, by model and method.
 
     def scored(features: FeatureSet, model: str) -> list[results.Row]:
         gallery = features["gallery"]
@@ -112,6 +116,7 @@ def measure(pipeline: Pipeline) -> Outcome:
         usable = {name: m for name, m in methods.items() if not m.why_unusable(gallery)}
         record.columns_read |= read_by(usable.values())
         sums = results.evaluate(test, [trials], usable, config.eval.rerank, record.note)
+        resampled[model] = {n: intervals.resampled(s, "mAP", [1]) for n, s in sums["cmc"].items()}
         return [{"model": model, **row} for row in results.rows(sums, config.eval.rerank)]
 
     rows = scored(pipeline.features, "before")
@@ -120,7 +125,8 @@ def measure(pipeline: Pipeline) -> Outcome:
     if config.adapt.times:
         record.columns_read.add("time")
     record.steps_trained += adapted.steps_trained
-    record.note(adapted.verdict)
+    for message in (adapted.verdict, *adapted.notes):
+        record.note(message)
     for role in (*GRUS, "home_features"):  # They belong to the starting model.
         record.stages.pop(role, None)
     after = pipeline.changed(model=str(adapted.folder))
@@ -129,6 +135,12 @@ def measure(pipeline: Pipeline) -> Outcome:
     columns = ("model", "method", "rank1", "rank5", "mAP")
     note = caveats({row["method"]: None for row in rows})
     table = row_table("Single query, with no label of the site", rows, columns, note)
-    return Outcome(
-        rows, [table, *adapted.sections], trials.skipped, {"adaptation": adapted.findings}
-    )
+    extra = {"adaptation": adapted.findings}
+    return Outcome(_finding(**resampled), rows, [table, *adapted.sections], trials.skipped, extra)
+
+
+def _finding(before: dict[str, np.ndarray], after: dict[str, np.ndarray]) -> str:
+    """The method that is given the least shows what the model itself gained."""
+    name = min(after, key=lambda name: len(extra_information(name)))
+    change = difference(after[name] - before[name], f"the starting model's {before[name][0]:.1f}")
+    return f"After adapting with no labels, mAP by `{name}` is {after[name][0]:.1f}, {change}."

@@ -1,5 +1,7 @@
 """The fusion paper's deployment loop, with a simulated operator."""
 
+import functools
+
 import numpy as np
 
 from reid_jax.errors import UserError
@@ -10,13 +12,21 @@ from reid_jax.experiments.outcome import Outcome
 from reid_jax.experiments.pipeline import Pipeline
 from reid_jax.matching.methods import COMPARED
 from reid_jax.progress import progress_bar
-from reid_jax.report.protocol_sections import caveats, lines, row_table
+from reid_jax.report.findings import Contest
+from reid_jax.report.protocol_sections import caveats
+from reid_jax.report.rows import digits_for, lines, row_table
 from reid_jax.report.sections import Plot, Section
 from reid_jax.retrieval.gallery import Gallery
 from reid_jax.retrieval.operator import Scan
 from reid_jax.retrieval.search import PAGE, Search
 
 Scans = dict[str, np.ndarray]  # A column for each field of Scan, and `person`.
+
+HEADINGS = {"k": "step", "queries": "scans", "wrong_crops_vs_mean": "difference from mean"}
+SCANS = (
+    "A scan is one look through one camera's list, and a step is its place in the search. "
+    "Wrong crops are those passed over before the first true match."
+)
 
 
 def measure(pipeline: Pipeline) -> Outcome:
@@ -55,25 +65,32 @@ def measure(pipeline: Pipeline) -> Outcome:
     ]
     no_match = [row for name, own in scans.items() for row in _no_match_rows(name, own)]
     pipeline.record.note("The operator is simulated.")
-    columns = ["queries", "wrong_crops", "wrong_crops_vs_mean", "rank1", "first_page"]
-    sections: list[Section] = [
-        row_table("Per camera scanned", overall, ["method", *columns], caveats(scans)),
-        Plot("Wrong crops per camera", "step", "crops", lines(by_step, "k", "wrong_crops")),
-        Plot(
-            "Rank-1",
-            "step",
-            "rank-1 (%)",
-            lines([r for r in by_step if "rank1" in r], "k", "rank1"),
-        ),
-        row_table("By step", by_step, ["method", "k", *columns], detail=True),
-    ]
+    wrong = {name: _resampled(own["person"], own["wrong_crops"]) for name, own in scans.items()}
+    digits = digits_for([row["wrong_crops"] for row in overall])
+    contest = Contest("count of wrong crops", wrong, lower_wins=True, digits=digits)
+    sections = _sections(overall, by_step, contest)
     if no_match:
         title = f'"No match", calibrated for {config.operator.false_match_rate:.0%} false matches'
         note = "" if config.operator.visit_empty else "False matches need operator.visit_empty."
-        sections.append(
-            row_table(title, no_match, ["method", "k", "false_matches", "misses"], note)
-        )
-    return Outcome(by_step + no_match, sections, trials.skipped, {"summary": overall})
+        errors = [key for key in ("false_matches", "misses") if any(key in r for r in no_match)]
+        sections.append(row_table(title, no_match, ["method", "k", *errors], note))
+    finding = contest.finding("For each camera that a simulated operator scans")
+    return Outcome(finding, by_step + no_match, sections, trials.skipped, {"summary": overall})
+
+
+def _sections(overall: list[Row], by_step: list[Row], contest: Contest) -> list[Section]:
+    gains = ["wrong_crops_vs_mean"] * ("mean" in contest.scores)
+    columns = ["queries", "wrong_crops", *gains, "rank1", "first_page"]
+    digits = dict.fromkeys(("wrong_crops", *gains), contest.digits)
+    table = functools.partial(row_table, headings=HEADINGS, digits=digits)
+    plot = functools.partial(Plot, x_label="step", featured=contest.featured)
+    note = f"{SCANS}\n{caveats(contest.scores)}".strip()
+    return [
+        table("Per camera scanned", overall, ["method", *columns], note),
+        plot("Wrong crops per camera", y_label="crops", lines=lines(by_step, "k", "wrong_crops")),
+        plot("Rank-1", y_label="rank-1 (%)", lines=lines(by_step, "k", "rank1")),
+        table("By step", by_step, ["method", "k", *columns], detail=True),
+    ]
 
 
 def _row(name: str, scans: Scans, chosen: np.ndarray | slice, mean: Scans | None) -> Row:
@@ -112,9 +129,11 @@ def _estimates(person: np.ndarray, figures: dict[str, np.ndarray]) -> Row:
     row: Row = {}
     for name, values in figures.items():
         if (known := ~np.isnan(values)).any():
-            people = person[known].astype(int)
-            sums, counts = np.bincount(people, values[known]), np.bincount(people)
-            row |= intervals.estimate(
-                name, intervals.resampled_means(sums[:, None], counts[:, None])
-            )
+            row |= intervals.estimate(name, _resampled(person[known], values[known]))
     return row
+
+
+def _resampled(person: np.ndarray, values: np.ndarray) -> np.ndarray:
+    people = person.astype(int)
+    sums, counts = np.bincount(people, values), np.bincount(people)
+    return intervals.resampled_means(sums[:, None], counts[:, None])

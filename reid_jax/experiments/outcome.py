@@ -9,6 +9,7 @@ from reid_jax.report.sections import Section
 
 @dataclass(frozen=True)
 class Outcome:
+    finding: str  # One sentence, which opens the report.
     rows: list[Row]
     sections: list[Section]
     skipped_queries: int = 0

@@ -10,7 +10,7 @@ from reid_jax.experiments.fusions import Fusions
 from reid_jax.experiments.outcome import Outcome
 from reid_jax.experiments.pipeline import Pipeline
 from reid_jax.matching.methods import COMPARED
-from reid_jax.report.protocol_sections import protocol_sections
+from reid_jax.report.protocol_sections import protocol_finding, protocol_sections
 
 
 def measure(pipeline: Pipeline) -> Outcome:
@@ -31,7 +31,7 @@ def measure(pipeline: Pipeline) -> Outcome:
     sums = {protocol: {name: MetricSums.of_splits([own[name] for own in each]) for name in each[0]}}
 
     rows, summary = results.rows(sums, settings.rerank), results.summary(sums)
-    sections = protocol_sections(rows, summary)
+    sections = protocol_sections(sums, rows, summary)
     if len(splits) > 1:
         for row in rows:
             row["rank1_by_split"] = [own[row["method"]].means(row["k"])["rank1"] for own in each]
@@ -45,4 +45,5 @@ def measure(pipeline: Pipeline) -> Outcome:
     tables = {
         "queries.csv": files.csv_text([list(queries[0]), *(list(q.values()) for q in queries)])
     }
-    return Outcome(rows, sections, sum(trials.skipped for trials in all_trials), extra, tables)
+    skipped = sum(trials.skipped for trials in all_trials)
+    return Outcome(protocol_finding(sums, rows), rows, sections, skipped, extra, tables)

@@ -58,8 +58,8 @@ def sections(found: dict[str, Any], dataset: Dataset) -> list[Section]:
                 j["start"],
                 j["end"],
                 j["people"],
-                f"{j['median']:.0f}",
-                f"{j['lower_quartile']:.0f} to {j['upper_quartile']:.0f}",
+                f"{j['median']:z.0f}",
+                f"{j['lower_quartile']:z.0f} to {j['upper_quartile']:z.0f}",
             )
             for j in routes[:ROUTES_SHOWN]
         ]

@@ -5,6 +5,7 @@ from typing import Any
 
 from reid_jax import files
 from reid_jax.evaluation.comparison import MEASURES
+from reid_jax.report.rows import heading
 from reid_jax.report.sections import Table
 from reid_jax.settings import shown
 
@@ -47,7 +48,11 @@ class Comparison:
     def _lines(self) -> list[list[str]]:
         names = list(self.rows[0])
         settings = names[: names.index("seeds") + 1]
-        header = [*settings, *MEASURES, *(f"{measure} gain" for measure in MEASURES)]
+        header = [
+            *settings,
+            *map(heading, MEASURES),
+            *(f"{heading(each)} gain" for each in MEASURES),
+        ]
         return [header] + [
             [
                 *("" if row[name] is None else shown(row[name]) for name in settings),

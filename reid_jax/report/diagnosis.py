@@ -9,8 +9,10 @@ from PIL import Image
 from reid_jax.data.dataset import Folder
 from reid_jax.evaluation.diagnosis import Failure
 from reid_jax.features import FeatureSet
-from reid_jax.report.sections import Strip, Strips, Table
+from reid_jax.report.sections import Strip, Strips, Table, text_width
 from reid_jax.report.strips import THUMBNAIL, ranked_strip, thumbnail
+
+MAX_HEADER_COLUMNS = 64  # Cameras whose names take more are numbered.
 
 
 def worst_strips(
@@ -25,13 +27,16 @@ def worst_strips(
 
 
 def camera_table(cameras: Sequence[str], figures: np.ndarray, method: str) -> Table:
+    names = header = list(cameras)
+    if sum(map(text_width, cameras)) > MAX_HEADER_COLUMNS:
+        header = [str(number) for number in range(1, len(cameras) + 1)]
+        names = [f"{number}. {name}" for number, name in zip(header, cameras)]
     rows = [
         [name, *("" if np.isnan(rank1) else f"{rank1:.1f} / {mAP:.1f}" for rank1, mAP in row)]
-        for name, row in zip(cameras, figures)
-        if np.isfinite(row).any()
+        for name, row in zip(names, figures)
     ]
     note = "Rank-1 / mAP of one view from the row's camera, searched in the column's camera alone."
-    return Table(f"Camera by camera, by {method}", ["query", *cameras], rows, note, detail=True)
+    return Table(f"Camera by camera, by {method}", ["query", *header], rows, note, detail=True)
 
 
 def activation_strips(groups: Mapping[str, Sequence[Image.Image]], maps: np.ndarray) -> Strips:

@@ -1,22 +1,23 @@
-"""The tables and plots of a protocol's rows."""
+"""The finding, tables and plots of a protocol's rows."""
 
 import collections
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
-from reid_jax.evaluation.results import HEADLINE, Row
-from reid_jax.report.sections import Line, Plot, Section, Table
+from reid_jax.evaluation import intervals
+from reid_jax.evaluation.results import Row, SumsByMethod, fused_ks
+from reid_jax.evaluation.scoring import MetricSums
+from reid_jax.report.findings import GALLERY, Contest, extra_information
+from reid_jax.report.rows import cmc_plot, counted, grouped, lines, row_table, with_interval
+from reid_jax.report.sections import Plot, Section, Table
 
+# A report of several protocols takes its finding from the first of these that it has.
 TITLES = {
-    "cmc": "Single query",
-    "single_shot": "Single shot",
     "fsp": "Fixed Set Protocol",
     "vsp": "Variable Set Protocol",
+    "cmc": "Single query",
+    "single_shot": "Single shot",
 }
-SETTINGS = ("learning_rate", "l2", "m_weight")  # Shown in full.
-NOTES = {
-    "adaptive": "adaptive also uses the unlabelled gallery crops of every camera.",
-    "adaptive_time": "adaptive_time also uses travel times, so it stands apart from the others.",
-}
+RERANKED = "single is re-ranked by k-reciprocal neighbours."
 
 
 def run_notes(meta: Row) -> list[str]:
@@ -27,100 +28,81 @@ def run_notes(meta: Row) -> list[str]:
 
 
 def caveats(methods: Iterable[str]) -> str:
-    return "\n".join(NOTES[name] for name in methods if name in NOTES)
+    given = collections.defaultdict(list)
+    for name in methods:
+        given[extra_information(name)].append(name)
+    return "\n".join(f"Also uses {what}: {', '.join(own)}." for what, own in given.items() if what)
 
 
-def with_interval(row: Row, name: str, digits: int = 1) -> str:
-    if name not in row:
-        return ""
-    style = f"{'+' if '_vs_' in name else ''}.{digits}f"
-    low, high = row[f"{name}_ci"]
-    return f"{row[name]:{style}} [{low:{style}}, {high:{style}}]"
+def protocol_finding(sums: SumsByMethod, rows: Sequence[Row]) -> str:
+    protocol = next(name for name in TITLES if name in sums)
+    own = grouped(rows, "protocol")[protocol]
+    if protocol in ("fsp", "vsp"):
+        views = "two or more views" if any(row["k"] > 1 for row in own) else "one view"
+        setting = f"With {views} under the {TITLES[protocol]}"
+    else:
+        setting = f"With a {TITLES[protocol].lower()}"
+    return _contest(sums[protocol], own).finding(setting)
 
 
-def row_table(
-    title: str, rows: Sequence[Row], columns: Sequence[str], note: str = "", detail: bool = False
-) -> Table:
-    """Return some of the rows' keys as a table, each figure with its interval if it has one."""
-
-    def cell(row: Row, name: str) -> object:
-        if f"{name}_ci" in row:
-            return with_interval(row, name)
-        value = row.get(name, "")
-        return f"{value:.1f}" if isinstance(value, float) and name not in SETTINGS else value
-
-    return Table(
-        title, columns, [[cell(row, name) for name in columns] for row in rows], note, detail
-    )
-
-
-def grouped(rows: Sequence[Row], key: str) -> dict[str, list[Row]]:
-    groups = collections.defaultdict(list)
-    for row in rows:
-        groups[row[key]].append(row)
-    return dict(groups)
-
-
-def lines(rows: Sequence[Row], x: str, y: str, by: str = "method") -> dict[str, Line]:
-    """Return a line for each group. Intervals are drawn while they would not hide each other."""
-    groups = grouped(rows, by)
-    banded = len(groups) <= 3 and all(f"{y}_ci" in row for row in rows)
-    return {
-        str(name): Line(
-            [row[x] for row in own],
-            [row[y] for row in own],
-            [row[f"{y}_ci"] for row in own] if banded else (),
-        )
-        for name, own in groups.items()
-    }
-
-
-def protocol_sections(rows: Sequence[Row], summary: Sequence[Row] = ()) -> list[Section]:
+def protocol_sections(
+    sums: SumsByMethod, rows: Sequence[Row], summary: Sequence[Row]
+) -> list[Section]:
     sections: list[Section] = []
     for protocol, own in grouped(rows, "protocol").items():
         title, most = TITLES[protocol], max(row["k"] for row in own)
-        methods = grouped(own, "method")
-        note = caveats(methods)
-        if most > 1:
-            averages = {row["method"]: row for row in summary if row["protocol"] == protocol}
-            sections += [
-                _by_views(title, methods, averages, note),
-                Plot(f"{title}: rank-1", "views", "rank-1 (%)", lines(own, "k", "rank1")),
-                Plot(f"{title}: mAP", "views", "mAP (%)", lines(own, "k", "mAP")),
-            ]
-        curves = {
-            row["method"]: Line(range(1, len(row["cmc"]) + 1), row["cmc"])
-            for row in own
-            if row["k"] == most
-        }
+        methods, featured = grouped(own, "method"), _contest(sums[protocol], own).featured
+        note = f"{RERANKED * _is_reranked(own)}\n{caveats(methods)}".strip()
+        last = [row for row in own if row["k"] == most]
+        cmc = cmc_plot(f"{title}: CMC with {counted(most, 'view')}", last, featured)
+        if most == 1:
+            sections += [*_every_row(title, own, note, detail=False), cmc]
+            continue
+        averages = {row["method"]: row for row in summary if row["protocol"] == protocol}
+        sections.append(_by_views(title, methods, averages, note))
         sections += [
-            Plot(f"{title}: CMC with {most} view(s)", "rank", "found (%)", curves),
-            _every_row(title, own, note, detail=most > 1),
+            Plot(f"{title}: {name}", "views", f"{name} (%)", lines(own, "k", key), False, featured)
+            for key, name in (("mAP", "mAP"), ("rank1", "rank-1"))
         ]
+        sections += [cmc, *_every_row(title, own, note, detail=True)]
     return sections
+
+
+def _is_reranked(rows: Sequence[Row]) -> bool:
+    return any(row.get("reranked") for row in rows)
+
+
+def _contest(methods: Mapping[str, MetricSums], rows: Sequence[Row]) -> Contest:
+    def extra(name: str) -> str:
+        return GALLERY if name == "single" and _is_reranked(rows) else extra_information(name)
+
+    scores = {name: intervals.resampled(s, "mAP", fused_ks(s)) for name, s in methods.items()}
+    return Contest("mAP", scores, extra=extra)
 
 
 def _by_views(
     title: str, methods: dict[str, list[Row]], averages: dict[str, Row], note: str
 ) -> Table:
+    """The average and its gain come first, so that many views cannot push them out of sight."""
     first = next(iter(methods.values()))
     gains = ["mAP gain over mean"] if "mean" in methods else []
-    body = [
-        [
-            name,
-            *(f"{row['rank1']:.1f} / {row['mAP']:.1f}" for row in [*own, averages[name]]),
-            *(with_interval(averages[name], "mAP_vs_mean") for _ in gains),
-        ]
-        for name, own in methods.items()
-    ]
-    counts = ["queries", *(f"{row['queries']:,}" for row in first), "", *("" for _ in gains)]
-    header = ["method", *(f"k = {row['k']}" for row in first), "k > 1", *gains]
-    return Table(f"{title}: rank-1 / mAP with k views", header, [*body, counts], note)
+    body = []
+    for name, own in methods.items():
+        average, *each = (f"{r['rank1']:.1f} / {r['mAP']:.1f}" for r in [averages[name], *own])
+        gain = (with_interval(averages[name], "mAP_vs_mean") for _ in gains)
+        body.append([name, average, *gain, *each])
+    counts = ["queries", "", *("" for _ in gains), *(f"{row['queries']:,}" for row in first)]
+    header = ["method", "2 or more views", *gains, *(counted(row["k"], "view") for row in first)]
+    return Table(f"{title}: rank-1 / mAP", header, [*body, counts], note)
 
 
-def _every_row(title: str, rows: Sequence[Row], note: str, detail: bool) -> Table:
+def _every_row(title: str, rows: Sequence[Row], note: str, detail: bool) -> list[Table]:
+    """Return two tables, since one would be wider than a page."""
     gains = [name for name in ("rank1_vs_mean", "mAP_vs_mean") if any(name in row for row in rows)]
-    if any(row.get("reranked") for row in rows):
-        note = f"single is re-ranked by k-reciprocal neighbours.\n{note}".strip()
-    columns = ["method", "k", "queries", *HEADLINE, *gains]
-    return row_table(f"{title}, with 95% intervals", rows, columns, note, detail)
+    keys = ["method", *["k"] * detail]
+    headline = [*keys, "queries", "rank1", "mAP", *gains]
+    others = [*keys, "rank5", "rank10", "mAP_trapezoid", "mINP"]
+    return [
+        row_table(f"{title}, with 95% intervals", rows, headline, note, detail),
+        row_table(f"{title}: other measures", rows, others, detail=detail),
+    ]

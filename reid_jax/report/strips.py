@@ -11,6 +11,7 @@ from reid_jax.evaluation.protocols import Trials
 from reid_jax.evaluation.scoring import Compare, ranked_lists
 from reid_jax.features import FeatureSet
 from reid_jax.matching.rank import rank
+from reid_jax.report.rows import counted
 from reid_jax.report.sections import Strip
 
 THUMBNAIL = (64, 128)  # Width, height.
@@ -43,7 +44,13 @@ def strips_as_views_are_added(
 ) -> list[Strip]:
     people = features["query"].people
     return [
-        ranked_strip(f"{people[views[0]]}, k = {len(views)}", views, top, features, folder)
+        ranked_strip(
+            f"Person {people[views[0]]}, {counted(len(views), 'view')}",
+            views,
+            top,
+            features,
+            folder,
+        )
         for views, top in scored_lists(trials, compare)
     ]
 

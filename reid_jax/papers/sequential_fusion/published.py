@@ -3,6 +3,7 @@
 from reid_jax.evaluation.protocols import Rules
 from reid_jax.evaluation.results import Row
 from reid_jax.experiments.pipeline import Pipeline
+from reid_jax.report.rows import heading
 from reid_jax.report.sections import Section, Table
 from reid_jax.settings import part
 
@@ -42,10 +43,10 @@ def beside_published(pipeline: Pipeline, rows: list[Row]) -> list[Section]:
     for metric, value in zip(("rank1", "mAP"), SINGLE_QUERY.get(setting, ())):
         figures["cmc", "single", 1, metric] = value
     body = [
-        [*key[1:], f"{row[metric]:.2f}", f"{figures[key]:.2f}"]
+        [*key[1:3], heading(metric), f"{row[metric]:.2f}", f"{figures[key]:.2f}"]
         for row in rows
         for metric in ("rank1", "mAP")
         if (key := (row["protocol"], row["method"], row["k"], metric)) in figures
     ]
-    header = ["method", "k", "metric", "this run", "published"]
+    header = ["method", "views", "measure", "this run", "published"]
     return [Table("Beside the paper's full training run", header, body)] if body else []

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import operator
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,13 +20,20 @@ from reid_jax.experiments.pipeline import Pipeline
 from reid_jax.labels import natural_order
 from reid_jax.matching.methods import METHODS, Method
 from reid_jax.progress import note
-from reid_jax.report.protocol_sections import lines, row_table, with_interval
+from reid_jax.report.findings import Contest, difference, is_clear
+from reid_jax.report.rows import heading, lines, row_table, with_interval
 from reid_jax.report.sections import Plot, Section, Table
 from reid_jax.retrieval.gru import Gru
 from reid_jax.training.fusion import FusionSettings, GruVariant
 
-Result = tuple[list[Row], list[Section]]
 Seeds = list[MetricSums]  # One for each training seed.
+FUSED = "With two or more views"
+
+
+class Result(NamedTuple):
+    finding: str
+    rows: list[Row]
+    sections: list[Section]  # The first is a table.
 
 
 class Sweep:
@@ -87,13 +95,16 @@ def m_loss(sweep: Sweep) -> Result:
                 rows[-1] |= intervals.estimate(f"{metric}_vs_previous", now - before)
         steps += [row for row in rows if row["method"] == name and row["k"] > 1]
     gains = ("mAP_vs_mean", "mAP_vs_unit_mean", "mAP_vs_gru")
-    return rows + averages, [
-        _table("The GRU with and without m-loss, over k > 1", averages, ["method"], *gains),
+    title = "The GRU with and without m-loss"
+    sections: list[Section] = [
+        _table(f"{title}, with two or more views", averages, ["method"], *gains),
         _table(
             "What each view adds", steps, ["method", "k"], "rank1_vs_previous", "mAP_vs_previous"
         ),
-        Plot("The GRU with and without m-loss", "views", "mAP (%)", lines(rows, "k", "mAP")),
+        Plot(title, "views", "mAP (%)", lines(rows, "k", "mAP")),
     ]
+    scores = {name: _fused(sweep.sums(variant)) for name, variant in sweep.contenders.items()}
+    return Result(Contest("mAP", scores).finding(FUSED), rows + averages, sections)
 
 
 def m_weight(sweep: Sweep) -> Result:
@@ -104,10 +115,10 @@ def m_weight(sweep: Sweep) -> Result:
         for variant, row in zip(variants, _against_default(sweep, variants))
     ]
     title = "The weight of the m-loss"
-    return rows, [
-        _table(title, rows, ["m_weight"], "rank1_vs_default", "mAP_vs_default"),
-        Plot(title, "m_weight", "rank-1 (%)", lines(rows, "m_weight", "rank1"), log_x=True),
-    ]
+    table = _table(title, rows, ["m_weight"], "rank1_vs_default", "mAP_vs_default")
+    plot = Plot(title, "m-loss weight", "rank-1 (%)", lines(rows, "m_weight", "rank1"), log_x=True)
+    named = {f"an m-loss weight of {variant.m_weight:g}": variant for variant in variants}
+    return Result(_best_variant(sweep, named), rows, [table, plot])
 
 
 def training_order(sweep: Sweep) -> Result:
@@ -120,10 +131,13 @@ def training_order(sweep: Sweep) -> Result:
         for order, row in zip(orders, _against_default(sweep, variants))
     ]
     title = "Camera order in training"
-    return rows, [
-        _table(title, rows, ["order"], "rank1_vs_default", "mAP_vs_default"),
-        Plot(title, "order", "mAP (%)", lines(rows, "order", "mAP")),
-    ]
+    shown = [row | {"order": name} for name, row in zip(("default", "reversed", "shuffled"), rows)]
+    table = _table(title, shown, ["order"], "rank1_vs_default", "mAP_vs_default")
+    plot = Plot(title, "order", "mAP (%)", lines(shown, "order", "mAP"))
+    spelt = [[row["order"], ", ".join(order or cameras)] for row, order in zip(shown, orders)]
+    key = Table("The cameras in each order", ["order", "cameras"], spelt, detail=True)
+    named = {"training in reverse order": variants[1], "training in a shuffled order": variants[2]}
+    return Result(_best_variant(sweep, named), rows, [table, plot, key])
 
 
 def order_at_test(sweep: Sweep) -> Result:
@@ -148,10 +162,9 @@ def order_at_test(sweep: Sweep) -> Result:
             row[f"{metric}_spread"] = round(float(np.sqrt(np.mean(variances))), 2)
         rows.append(row)
     title = f"{sweep.settings.test_orders} random camera orders at test"
-    return rows, [
-        _table(title, rows, ["k"], "rank1_spread", "mAP_spread", "mAP_vs_default"),
-        Plot(title, "views", "rank-1 (%)", lines(rows, "k", "rank1")),
-    ]
+    table = _table(title, rows, ["k"], "rank1_spread", "mAP_spread", "mAP_vs_default")
+    plot = Plot(title, "views", "rank-1 (%)", lines(rows, "k", "rank1"))
+    return Result(_change(sweep, "random camera orders at test", seeds), rows, [table, plot])
 
 
 def gallery_repeats(sweep: Sweep) -> Result:
@@ -162,25 +175,27 @@ def gallery_repeats(sweep: Sweep) -> Result:
         for k in fused_ks(once[0])
     ]
     title = "The gallery repeated k times, against once"
-    return rows, [
-        _table(title, rows, ["gallery", "k"], "mAP_vs_default"),
-        Plot(title, "views", "mAP (%)", lines(rows, "k", "mAP", by="gallery")),
-    ]
+    table = _table(title, rows, ["gallery", "k"], "mAP_vs_default")
+    plot = Plot(title, "views", "mAP (%)", lines(rows, "k", "mAP", by="gallery"))
+    return Result(_change(sweep, "the gallery fed once", once), rows, [table, plot])
 
 
 def distance_ratio(sweep: Sweep) -> Result:
-    rows = []
+    rows, scores = [], {}
     for name, variant in sweep.contenders.items():
         sums = sum(
             _ratio_sums(sweep.trials, sweep.compare(each)) for each in sweep.methods(variant)
         )
         counted = _pooled(sweep.sums(variant))
-        for k in counted.ks:
-            ratios = intervals.resampled_means(
-                np.asarray(sums)[:, [k - 1]], counted.queries[:, [k - 1]]
-            )
-            rows.append({"method": name, "k": k, **intervals.estimate("ratio", ratios)})
-    return rows, _by_views("Mean negative over mean positive distance", rows, "ratio")
+        ratios = {
+            k: intervals.resampled_means(np.asarray(sums)[:, [k - 1]], counted.queries[:, [k - 1]])
+            for k in counted.ks
+        }
+        rows += [{"method": name, "k": k, **intervals.estimate("ratio", ratios[k])} for k in ratios]
+        scores[name] = np.mean([ratios[k] for k in fused_ks(counted)], 0)
+    finding = Contest("ratio of negative to positive distance", scores, digits=2).finding(FUSED)
+    sections = _by_views("Mean negative over mean positive distance", rows, "ratio")
+    return Result(finding, rows, sections)
 
 
 def first_rank(sweep: Sweep) -> Result:
@@ -191,7 +206,9 @@ def first_rank(sweep: Sweep) -> Result:
         for pooled in [_pooled(sweep.sums(variant))]
         for k in pooled.ks
     ]
-    return rows, _by_views("The mean rank of the first match", rows, "first_rank")
+    scores = {n: _fused(sweep.sums(each), "first_rank") for n, each in sweep.contenders.items()}
+    finding = Contest("rank of the first match", scores, lower_wins=True, digits=2).finding(FUSED)
+    return Result(finding, rows, _by_views("The mean rank of the first match", rows, "first_rank"))
 
 
 def gallery_camera(sweep: Sweep) -> Result:
@@ -200,17 +217,24 @@ def gallery_camera(sweep: Sweep) -> Result:
         p.name: dataclasses.replace(sweep.trials, probes=[p]) for p in sweep.trials.probes
     }
     means: dict[str, Seeds] = {}
+    gains = []
     for name, variant in sweep.contenders.items():
         compares = [sweep.compare(method) for method in sweep.methods(variant)]
         for gallery, trials in all_trials.items():
             seeds = [sum_metrics(trials, compare) for compare in compares]
             row = sweep.row(seeds, mean=means.setdefault(gallery, seeds))  # `mean` comes first.
             rows.append({"method": name, "gallery": gallery, **row})
-    title = "By gallery camera, over k > 1"
-    return rows, [
-        _table(title, rows, ["method", "gallery"], "mAP_vs_mean"),
-        Plot(title, "gallery camera", "mAP (%)", lines(rows, "gallery", "mAP")),
-    ]
+            if name == "gru_mloss":
+                gains.append(_fused(seeds) - _fused(means[gallery]))
+    title = "By gallery camera, with two or more views"
+    table = _table(title, rows, ["method", "gallery"], "mAP_vs_mean")
+    plot = Plot(title, "gallery camera", "mAP (%)", lines(rows, "gallery", "mAP"))
+    clear = [gain[0] > 0 for gain in gains if is_clear(gain)]
+    finding = (
+        f"{FUSED}, `gru_mloss` has a clearly better mAP than `mean` in {sum(clear)} of "
+        f"{len(gains)} gallery cameras, and a clearly worse one in {len(clear) - sum(clear)}."
+    )
+    return Result(finding, rows, [table, plot])
 
 
 STUDIES: dict[str, Callable[[Sweep], Result]] = {
@@ -231,15 +255,35 @@ def measure(pipeline: Pipeline) -> Outcome:
         check_choice("study", name, STUDIES)
     if pipeline.model and pipeline.config.data.features:
         raise UserError("The studies train their own GRUs. Leave --config.model out.")
-    sweep, outcome = Sweep(pipeline), Outcome([], [])
+    sweep, results = Sweep(pipeline), {}
     sweep.grus(sweep.fusion)  # So that data which cannot train a GRU is refused first.
     for name in names:
         note(f"Study: {name}")
-        rows, sections = STUDIES[name](sweep)
-        outcome.rows.extend({"study": name, "protocol": "fsp", **row} for row in rows)
-        outcome.sections.extend(sections)
+        results[name] = STUDIES[name](sweep)
     sweep.fusions.add_to_manifest()
+    # The first study's finding is the report's. Each of the others stands under its table.
+    outcome = Outcome(results[names[0]].finding, [], [])
+    for name, (finding, rows, (table, *rest)) in results.items():
+        assert isinstance(table, Table)
+        outcome.rows.extend({"study": name, "protocol": "fsp", **row} for row in rows)
+        remark = "" if name == names[0] else finding
+        outcome.sections.extend([dataclasses.replace(table, note=remark), *rest])
     return outcome
+
+
+def _best_variant(sweep: Sweep, variants: dict[str, FusionSettings]) -> str:
+    others = {name: variant for name, variant in variants.items() if variant != sweep.fusion}
+    scores = {n: _fused(sweep.sums(v)) for n, v in {"the default": sweep.fusion, **others}.items()}
+    return Contest("mAP", scores, "the default").finding(FUSED)
+
+
+def _change(sweep: Sweep, what: str, seeds: Seeds) -> str:
+    now, default = _fused(seeds), _fused(sweep.sums(sweep.fusion))
+    return f"With {what}, mAP is {now[0]:.1f}, {difference(now - default, 'the default')}."
+
+
+def _fused(seeds: Seeds, measure: str = "mAP") -> np.ndarray:
+    return intervals.resampled(_pooled(seeds), measure, fused_ks(seeds[0]))
 
 
 def _against_default(sweep: Sweep, variants: Sequence[FusionSettings]) -> list[Row]:
@@ -292,4 +336,5 @@ def _by_views(title: str, rows: list[Row], name: str) -> list[Section]:
         [k, *(with_interval(row, name, 2) for row in rows if row["k"] == k)]
         for k in sorted({row["k"] for row in rows})
     ]
-    return [Table(title, ["k", *methods], body), Plot(title, "views", name, lines(rows, "k", name))]
+    plot = Plot(title, "views", heading(name), lines(rows, "k", name))
+    return [Table(title, ["views", *methods], body), plot]

@@ -2,16 +2,17 @@
 
 import time
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from reid_jax.data.dataset import Dataset
 from reid_jax.errors import UserError
-from reid_jax.evaluation import results
+from reid_jax.evaluation import intervals, results
 from reid_jax.evaluation.coverage import CameraCoverage
 from reid_jax.evaluation.protocols import Rules, cmc
 from reid_jax.evaluation.results import Row
-from reid_jax.evaluation.scoring import by_distances, sum_metrics
+from reid_jax.evaluation.scoring import MetricSums, by_distances, sum_metrics
 from reid_jax.experiments.config import CascadeSettings
 from reid_jax.features import FeatureSet, unit_length
 from reid_jax.labels import codes
@@ -25,6 +26,12 @@ TIMED_PROBES = 20
 NAMES_SHOWN = 5
 
 FirstLevel = Callable[[np.ndarray], np.ndarray]  # From probes to bool [probes, gallery].
+
+
+class Ranked(NamedTuple):
+    rows: list[Row]  # One for each first level.
+    answers: list[Row]  # Each probe's names, by the chosen colour shortlist.
+    rank1: dict[str, np.ndarray]  # Of each method's first row: as measured, then resampled.
 
 
 class Cascade:
@@ -75,20 +82,24 @@ class Cascade:
                 rows += [label | row for row in own]
         return rows
 
-    def rank(self, siamese: Siamese) -> tuple[list[Row], list[Row]]:
-        """Return a row for each first level, and each probe's names by the chosen colour one."""
+    def rank(self, siamese: Siamese) -> Ranked:
         maps = siamese.encode(self.gallery.silhouette)
         distances = -siamese.similarity(siamese.encode(self.probes.silhouette[self.unseen]), maps)
         levels = list(self._first_levels())
-        rows = [
-            label | self._accuracy(distances, level(self.unseen)) | self._time(siamese, maps, level)
-            for label, level in levels
-        ]
+        rows, rank1 = [], dict[str, np.ndarray]()
+        for label, level in levels:
+            kept = level(self.unseen)
+            # A true match outside the shortlist is a miss at every rank.
+            compare = by_distances(np.where(kept, distances, np.inf).__getitem__)
+            scores = sum_metrics(self.trials, compare)
+            rows.append(label | self._accuracy(scores, kept) | self._time(siamese, maps, level))
+            rank1.setdefault(label["method"], intervals.resampled(scores, "rank1", [1]))
         kept = levels[1][1](self.unseen)
         # The shortlist comes first. The rest follow, so that a miss can still be found by eye.
         names = self.gallery.person[np.lexsort((distances, ~kept))[:, :NAMES_SHOWN]]
         columns = self.probes.person[self.unseen].tolist(), kept.sum(1).tolist(), names.tolist()
-        return rows, [dict(zip(("probe", "shortlisted", "ranked"), each)) for each in zip(*columns)]
+        answers = [dict(zip(("probe", "shortlisted", "ranked"), each)) for each in zip(*columns)]
+        return Ranked(rows, answers, rank1)
 
     def _first_levels(self) -> Iterator[tuple[Row, FirstLevel]]:
         """Yield no shortlist at all, and then each shortlist, the chosen colour one first."""
@@ -109,11 +120,7 @@ class Cascade:
                     }
                     yield label, _first_level(shortlist, descriptors.probes, searched)
 
-    def _accuracy(self, distances: np.ndarray, kept: np.ndarray) -> Row:
-        """A true match outside the shortlist is a miss at every rank."""
-        scores = sum_metrics(
-            self.trials, by_distances(np.where(kept, distances, np.inf).__getitem__)
-        )
+    def _accuracy(self, scores: MetricSums, kept: np.ndarray) -> Row:
         truth = self.truth[self.unseen]
         return {
             **results.row(scores, 1),

@@ -1,20 +1,21 @@
 """The second paper's experiments: the box alone, the colour cascade, and a learned shortlist."""
 
 from reid_jax.errors import UserError
-from reid_jax.evaluation.results import Row
 from reid_jax.experiments.outcome import Outcome
 from reid_jax.experiments.pipeline import Pipeline
 from reid_jax.features import FeatureSet
 from reid_jax.papers.siamese_cascade import box, published
 from reid_jax.papers.siamese_cascade.cascade import Cascade
 from reid_jax.papers.siamese_cascade.recall import crop_recall_rows
-from reid_jax.report.protocol_sections import lines, row_table
+from reid_jax.report.findings import Contest
+from reid_jax.report.rows import cmc_plot, grouped, lines, row_table
 from reid_jax.report.sections import Line, Plot, Section, Table
 
 MAX_PRINTED_ANSWERS = 50
 SHORTLIST = ("clusters", "searched", "shortlist_recall")
 ACCURACY = ("method", *SHORTLIST, "shortlist_size", "rank1", "rank5", "ms_per_query")
 ANSWERS = ("probe", "shortlisted", "best first")
+EXTRA = {"feature_cascade": "a backbone's features"}
 
 
 def measure(pipeline: Pipeline) -> Outcome:
@@ -29,7 +30,7 @@ def measure(pipeline: Pipeline) -> Outcome:
 
     alone = box.single_shot_row(pipeline)
     pipeline.record.stages["siamese"] = box.siamese_stage(pipeline)
-    accuracy, answers = cascade.rank(box.trained_siamese(pipeline))
+    accuracy, answers, rank1 = cascade.rank(box.trained_siamese(pipeline))
     by_subject = cascade.colour_recall_rows()
     by_crop = crop_recall_rows(pipeline.dataset, features, config.seed)
     grid = box.grid(pipeline) if config.cascade.grid else []
@@ -38,6 +39,7 @@ def measure(pipeline: Pipeline) -> Outcome:
     elbow = f"The elbow curve; K = {cascade.clusters[0]}"
     sizes = f"{len(answers)} probes against {len(cascade.gallery.person)} subjects"
     names = [[each["probe"], each["shortlisted"], ", ".join(each["ranked"])] for each in answers]
+    chosen = [own[0] for own in grouped(accuracy, "method").values()]
     sections: list[Section] = [
         row_table("The box alone, single shot", [alone], ["method", "rank1", "rank5", "rank10"]),
         row_table(f"The cascade, split by {config.cascade.split}: {sizes}", accuracy, ACCURACY),
@@ -47,7 +49,7 @@ def measure(pipeline: Pipeline) -> Outcome:
         *published.beside_published(pipeline.dataset.benchmark, alone, accuracy),
         Table("Ranked names", ANSWERS, names, detail=len(names) > MAX_PRINTED_ANSWERS),
         Plot(elbow, "clusters", "error", {"": Line(counts, errors)}),
-        Plot("CMC with and without clustering", "rank", "found (%)", _curves(accuracy)),
+        cmc_plot("CMC with and without clustering", chosen),
     ]
     if by_crop:
         title, curves = "Shortlists of single crops", lines(by_crop, "share", "shortlist_recall")
@@ -59,7 +61,10 @@ def measure(pipeline: Pipeline) -> Outcome:
         sections.append(row_table("Five validation splits", grid, ["learning_rate", "l2", "rank1"]))
     rows = [alone, *accuracy, *by_subject, *by_crop, *grid]
     extra = {"answers": answers, "elbow": {"clusters": counts, "error": errors}}
-    return Outcome(rows, sections, cascade.trials.skipped, extra)
+    contest = Contest("rank-1", rank1, "siamese", extra=lambda name: EXTRA.get(name, ""))
+    searched = f"{chosen[1]['searched']} of {chosen[1]['clusters']} clusters"
+    finding = contest.finding(f"On {sizes}, where a cascade searches {searched}")
+    return Outcome(finding, rows, sections, cascade.trials.skipped, extra)
 
 
 def _features(pipeline: Pipeline) -> FeatureSet | None:
@@ -69,9 +74,3 @@ def _features(pipeline: Pipeline) -> FeatureSet | None:
         return pipeline.changed(model=run).embedded if run else None
     lacking = pipeline.model and "backbone" not in pipeline.model.stages
     return None if lacking else pipeline.embedded
-
-
-def _curves(rows: list[Row]) -> dict[str, Line]:
-    """Return the CMC of each method's first row, which has the chosen number of clusters."""
-    first = {row["method"]: row for row in reversed(rows)}
-    return {name: Line(range(1, 21), first[name]["cmc"][:20]) for name in reversed(first)}
