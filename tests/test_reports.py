@@ -194,6 +194,12 @@ def test_no_table_of_intervals_overflows(report, browser):
         )
 
 
+def test_a_long_header_keeps_to_its_column(browser):
+    table = Table("", ["query", "car_park_level_minus_two_pay_station", "gate"], [["gate", 1, 2]])
+    browser.set_content(render("", "", [], [table]))
+    assert browser.locator("th").nth(1).evaluate("th => th.scrollWidth <= th.clientWidth")
+
+
 def test_a_plot_may_have_no_points_or_one():
     sparse = [{}, {"": Line([], [])}, {"a": Line([1], [2]), "b": Line([], [])}]
     assert len(drawn(render("", "", [], [Plot("", "", "", each) for each in sparse]))) == 3

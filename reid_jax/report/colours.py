@@ -20,6 +20,11 @@ COLOURS = {
     "siamese": "#3d4a8f",
     "colour_cascade": "#d9542b",
     "feature_cascade": "#0f9b8e",
+    # Lines that are not methods, and that stand side by side.
+    "fusion": "#0b6e99",
+    "no fusion": "#c77d2e",
+    "repeated k times": "#1a7a52",
+    "once": "#a04fb0",
     "": "#44546a",  # A lone line, which needs no name.
 }
 
