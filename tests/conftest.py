@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -95,6 +96,19 @@ def run(tmp_path_factory):
 def people(run):
     """That run's CSV data set."""
     return run / "pedestrians-45"
+
+
+@pytest.fixture(scope="module")  # Playwright holds this thread's event loop for as long.
+def browser():
+    from playwright.sync_api import expect, sync_playwright
+
+    program = next(filter(None, map(shutil.which, ("chromium", "google-chrome"))), None)
+    if not program and not os.environ.get("CI"):
+        pytest.skip("Chromium is not installed")
+    expect.set_options(timeout=30_000)
+    with sync_playwright() as playwright:
+        # Emulating a GPU is much slower than drawing without one.
+        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
 
 
 def feature_arrays(seed=0, people=20, cameras=4, width=16, noise=0.9, seen=0.8, crops=2):

@@ -3,7 +3,6 @@
 import json
 
 from consoles import TOKEN, rows_of
-from playwright.sync_api import expect
 
 LAPTOP = {"viewport": {"width": 1366, "height": 640}}
 TABLET = {"viewport": {"width": 768, "height": 1024}, "has_touch": True, "is_mobile": True}
@@ -14,7 +13,23 @@ performance.now = () => now;
 window.takeALook = () => (now += 1000);
 const wait = setTimeout;
 window.setTimeout = (task, delay) => wait(task, delay <= 3000 ? delay / 10 : delay);
+if (navigator.maxTouchPoints) {  // The browser would count taps by the real clock.
+    const { get } = Object.getOwnPropertyDescriptor(UIEvent.prototype, "detail");
+    Object.defineProperty(UIEvent.prototype, "detail", {
+        get() { return Math.min(get.call(this), 1); },
+    });
+}
 """
+# It waits within the page, as Playwright's own checks come up to half a second apart.
+SETTLE = """async (looks) => {
+    const end = Date.now() + 30_000;
+    await new Promise(requestAnimationFrame);
+    while (document.body.ariaBusy !== "false") {
+        if (Date.now() > end) throw new Error("The page stays busy.");
+        await new Promise(requestAnimationFrame);
+    }
+    if (looks) takeALook();
+}"""
 SCREEN = """() => {
     const all = (selector) => [...document.querySelectorAll(selector)];
     return {
@@ -36,6 +51,7 @@ class Operator:
         self.page.on("pageerror", self.faults.append)
         self.page.on("dialog", self.faults.append)
         self.page.on("request", self._note_outsiders)
+        self.page.on("filechooser", lambda chooser: None)  # Or the first may open unnoticed.
         self.go(f"?token={TOKEN}")
         self.touches = self.page.evaluate("navigator.maxTouchPoints > 0")
 
@@ -48,10 +64,7 @@ class Operator:
 
     def settle(self, looks=True):
         """Wait for the page. Then take the time that it needs to see a list, unless in haste."""
-        self.page.evaluate("new Promise(requestAnimationFrame)")
-        expect(self["body"]).to_have_attribute("aria-busy", "false")
-        if looks:
-            self.page.evaluate("takeALook()")
+        self.page.evaluate(SETTLE, looks)
 
     def press(self, *keys, looks=True):
         for key in keys:

@@ -3,7 +3,6 @@
 import contextlib
 import csv
 import io
-import os
 import random
 import shutil
 from urllib.parse import urlsplit
@@ -14,7 +13,7 @@ import stand_in
 from consoles import TOKEN, client_of, described, exported, listening
 from operators import LAPTOP, TABLET, Operator
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from test_footage import NINE, scene
 from test_video import record
 
@@ -48,16 +47,6 @@ def site(run, people, tmp_path_factory):
     stored.add(folder / "crops.csv", model=run)
     stored.add(folder / "yard.mp4", camera="Yard", start=NINE + 3600, detector=stand_in.find)
     return open_site(None, stored.folder)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = next(filter(None, map(shutil.which, ("chromium", "google-chrome"))), None)
-    if not program and not os.environ.get("CI"):
-        pytest.skip("Chromium is not installed")
-    expect.set_options(timeout=8_000)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
 
 
 class Desk:
@@ -147,17 +136,17 @@ def test_a_held_or_doubled_key_decides_once(desk):
 @on_both
 def test_a_double_click_or_tap_decides_once(desk, device):
     operator = desk.operator(device, starts=False)
-    protocol = operator.page.context.new_cdp_session(operator.page)
     for target in ("#picker .pick >> nth=20", "#search .drop >> nth=0", "#absent"):
         box = operator[target].bounding_box()
         at = {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2}
-        if operator.touches:
-            protocol.send("Input.synthesizeTapGesture", at | {"tapCount": 2, "duration": 20})
-        for count in () if operator.touches else (1, 2):
-            operator.page.mouse.move(**at)
-            operator.page.mouse.down(click_count=count)
-            operator.page.mouse.up(click_count=count)
-            operator.settle()
+        for count in (1, 2):
+            if operator.touches:
+                operator.page.touchscreen.tap(**at)
+            else:
+                operator.page.mouse.move(**at)
+                operator.page.mouse.down(click_count=count)
+                operator.page.mouse.up(click_count=count)
+            operator.settle(looks=not operator.touches)  # A mouse's double click may be slow.
         operator.settle()
     assert desk.decisions() == ["reject", "absent"]
 
@@ -321,6 +310,7 @@ def test_a_search_starts_from_a_person_in_a_photo_or_from_a_box(desk, device, tm
         with operator.page.expect_file_chooser() as chooser:
             operator.do("o", "#upload")
         chooser.value.set_files(tmp_path / name)
+        expect(operator["#scene"]).to_be_visible()
         expect(operator["#scene-hint"]).to_contain_text("Drag over")
 
     def query_colour(number):

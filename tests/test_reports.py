@@ -4,16 +4,13 @@ import base64
 import html
 import io
 import itertools
-import os
 import re
-import shutil
 import warnings
 
 import numpy as np
 import pytest
 from conftest import cli, feature_arrays, python, results_of
 from PIL import Image, ImageColor
-from playwright.sync_api import sync_playwright
 
 from reid_jax import progress
 from reid_jax.data.layouts import read_dataset
@@ -58,12 +55,8 @@ def report(scored):
 
 
 @pytest.fixture(scope="module")
-def browser():
-    path = next(filter(None, map(shutil.which, ("chromium", "google-chrome"))), None)
-    if not path and not os.environ.get("CI"):
-        pytest.skip("Chromium is not installed")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path).new_page()
+def tab(browser):
+    return browser.new_page()
 
 
 @pytest.mark.parametrize(
@@ -184,20 +177,20 @@ def test_the_page_says_what_its_marks_mean(report):
     assert not re.search("Brackets|Bands|green border", plain)
 
 
-def test_no_table_of_intervals_overflows(report, browser):
+def test_no_table_of_intervals_overflows(report, tab):
     for width in (1366, 768):
-        browser.set_viewport_size({"width": width, "height": 768})
-        browser.set_content(report.replace("<details>", "<details open>"))
+        tab.set_viewport_size({"width": width, "height": 768})
+        tab.set_content(report.replace("<details>", "<details open>"))
         ends = "[...document.querySelectorAll('th')].map(th => th.getBoundingClientRect().right)"
-        assert max(browser.evaluate(ends)) <= browser.evaluate(
+        assert max(tab.evaluate(ends)) <= tab.evaluate(
             "document.querySelector('h1').getBoundingClientRect().right + 1"
         )
 
 
-def test_a_long_header_keeps_to_its_column(browser):
+def test_a_long_header_keeps_to_its_column(tab):
     table = Table("", ["query", "car_park_level_minus_two_pay_station", "gate"], [["gate", 1, 2]])
-    browser.set_content(render("", "", [], [table]))
-    assert browser.locator("th").nth(1).evaluate("th => th.scrollWidth <= th.clientWidth")
+    tab.set_content(render("", "", [], [table]))
+    assert tab.locator("th").nth(1).evaluate("th => th.scrollWidth <= th.clientWidth")
 
 
 def test_a_plot_may_have_no_points_or_one():
@@ -205,15 +198,15 @@ def test_a_plot_may_have_no_points_or_one():
     assert len(drawn(render("", "", [], [Plot("", "", "", each) for each in sparse]))) == 3
 
 
-def test_long_and_japanese_names_stay_text_and_apart(browser):
+def test_long_and_japanese_names_stay_text_and_apart(tab):
     plot = Plot("", "camera", "mAP", {"mean": Line(CAMERAS, range(len(CAMERAS)))})
     with warnings.catch_warnings(action="error"):
         (picture,) = drawn(render("", "", [], [plot]))
-    browser.set_content(picture)
-    letters = "".join("".join(browser.locator("text").all_text_contents()).split())
+    tab.set_content(picture)
+    letters = "".join("".join(tab.locator("text").all_text_contents()).split())
     assert all(name.replace(" ", "") in letters for name in CAMERAS)
     boxes = "[...document.querySelectorAll('text')].map(t => t.getBoundingClientRect().toJSON())"
-    for a, b in itertools.combinations(browser.evaluate(boxes), 2):
+    for a, b in itertools.combinations(tab.evaluate(boxes), 2):
         across = min(a["right"], b["right"]) - max(a["left"], b["left"])
         assert across <= 0 or abs(a["top"] - b["top"]) >= 12  # The font's size.
 

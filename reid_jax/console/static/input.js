@@ -5,6 +5,9 @@ import { $, $$ } from "./dom.js";
 import { toggleAllCameras, turnCamera } from "./search.js";
 import { isBusy, state } from "./state.js";
 
+const DOUBLE_TAP = 400; // Milliseconds.
+const FINGER = 24; // Pixels.
+
 const pressOnCard = (button) => () => {
   const card = document.activeElement.closest(".card");
   if (card) $(button, card)?.click();
@@ -44,10 +47,21 @@ document.addEventListener("keydown", (event) => {
   if (!event.repeat || mayRepeat) handler();
 });
 
+let lastClick = { at: -Infinity };
+
+// Not every browser counts taps in `detail`. It is 0 for a key.
+function isSecondClick({ detail, x, y }) {
+  if (!detail) return false;
+  const before = lastClick;
+  lastClick = { at: performance.now(), x, y };
+  return detail > 1 || (lastClick.at - before.at < DOUBLE_TAP && Math.hypot(x - before.x, y - before.y) < FINGER);
+}
+
 // The second click of two would land on whatever has taken the place of the first one's target.
 document.addEventListener("click", (event) => {
   const button = event.target.closest("button");
-  if (button && (button.ariaDisabled === "true" || (event.detail > 1 && !button.closest(".pager")))) {
+  const isSecond = isSecondClick(event);
+  if (button && (button.ariaDisabled === "true" || (isSecond && !button.closest(".pager")))) {
     event.preventDefault();
     event.stopPropagation();
   }
