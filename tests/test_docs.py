@@ -1,14 +1,20 @@
 """The manual's examples run, its commands parse, and its links lead somewhere."""
 
+import json
+import os
 import re
 import runpy
 import shlex
 import shutil
+import subprocess
 
 import pytest
 from conftest import ROOT, cli
+from consoles import TOKEN, listening
 
 from reid_jax import commands, main
+from reid_jax.console.service import ConsoleService
+from reid_jax.retrieval.site import open_site
 
 PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))]
 
@@ -29,6 +35,19 @@ def test_the_python_examples_run(run, people, tmp_path, monkeypatch):
     assert len(examples) > 5
     for code in examples:
         exec(code, {})
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="The examples use curl.")
+def test_the_http_examples_run(run, people, tmp_path):
+    for name, crop in zip(("a.jpg", "b.jpg"), sorted(people.glob("gate/*"))):
+        shutil.copy(crop, tmp_path / name)
+    with listening(ConsoleService(open_site(run, None), str(tmp_path / "log"))) as address:
+        script = blocks(ROOT / "docs/http-api.md", "sh")[1]
+        script = script.replace("http://127.0.0.1:8000/", address).replace("\napi ", "\necho; api ")
+        env = os.environ | {"REID_JAX_TOKEN": TOKEN}
+        replies = subprocess.check_output(["bash", "-ec", script], cwd=tmp_path, env=env)
+    health, embedded, found = map(json.loads, replies.strip().splitlines())
+    assert (health["status"], len(embedded["features"]), len(found["hits"])) == ("ok", 2, 5)
 
 
 def test_the_page_of_settings_is_up_to_date():
