@@ -106,6 +106,17 @@ def test_data_counts_by_its_content_and_not_its_path(swept, tmp_path, capsys):
     assert [row["seeds"] for row in rows] == ["1", "1"] and rows[0]["data"] != rows[1]["data"]
 
 
+def test_an_accelerators_precision_is_not_pooled_with_a_cpus(run, tmp_path, capsys):
+    results = results_of(run)
+    results["meta"]["config"]["seed"] += 1
+    seeds = []
+    for kind in ("2 x cpu", "1 x NVIDIA H100 80GB HBM3"):
+        results["meta"]["devices"] = f"{kind} in 1 process(es)"
+        (tmp_path / "results.json").write_text(json.dumps(results))
+        seeds.append([row["seeds"] for row in compared(capsys, run / "fsp", tmp_path)])
+    assert seeds == [["2"], ["1", "1"]]
+
+
 def test_a_released_run_is_compared_too(tmp_path, capsys):
     with tarfile.open(ROOT / "tests/released/0.1.0.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")

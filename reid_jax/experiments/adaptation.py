@@ -129,9 +129,7 @@ def measure(pipeline: Pipeline) -> Outcome:
         record.note(message)
     for role in (*GRUS, "home_features"):  # They belong to the starting model.
         record.stages.pop(role, None)
-    after = pipeline.changed(model=str(adapted.folder))
-    after.trained_here = True  # So copies across the split, as CUHK01 has, are noted as in any run.
-    rows += scored(after.features, "after")
+    rows += scored(pipeline.with_trained(adapted.folder).features, "after")
     columns = ("model", "method", "rank1", "rank5", "mAP")
     note = caveats({row["method"]: None for row in rows})
     table = row_table("Single query, with no label of the site", rows, columns, note)

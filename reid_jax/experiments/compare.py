@@ -98,6 +98,8 @@ def _settings(results: dict[str, Any], method: str) -> dict[str, Any]:
     if values["model"]:
         idle += ("backbone.", "fusion.", "siamese.", "data.held_out")
         values["weights"] = meta.get("models", {}).get("backbone", {}).get("fingerprint")
+    elif values["train.precision"] == "auto" and "cpu" not in meta["devices"]:
+        values["train.precision"] = "auto, on an accelerator"  # Where it is not float32.
     values["recipe"] = values["recipe"] or ("" if values["model"] else "demo")
     scored = [row.get("method") for row in results["rows"]]
     compared = method or next((name for name in (*USUAL_METHODS, *scored) if name in scored), "")

@@ -67,7 +67,7 @@ class Pipeline:
         self.config, self.workdir, self.eval_only = config, workdir, eval_only
         self.record = record or RunRecord()
         self.model = Run.load(config.model) if config.model else None
-        self.trained_here = not self.model  # Whether on this data's own training split.
+        self._trained_here = not self.model  # Whether on this data's own training split.
         if self.model:  # The new manifest stays as useful as the one that it builds on.
             stages = {role: path for role, path in self.model.stages.items() if role != "images"}
             if "features" in stages:
@@ -78,6 +78,15 @@ class Pipeline:
         """Return a pipeline with other settings, in the same workdir and on the same record."""
         config = dataclasses.replace(self.config, **sections)
         return Pipeline(config, self.workdir, self.eval_only, self.record)
+
+    def with_trained(self, model: files.Path) -> "Pipeline":
+        """Return a pipeline for a model that this run has trained on its own training split.
+
+        Copies across the split, as CUHK01 has, are then noted as in any run, and not refused.
+        """
+        pipeline = self.changed(model=str(model))
+        pipeline._trained_here = True
+        return pipeline
 
     def with_data(self, **settings: Any) -> "Pipeline":
         return self.changed(data=dataclasses.replace(self.config.data, **settings))
@@ -159,7 +168,7 @@ class Pipeline:
             features = FeatureSet.load(stage.folder / FEATURE_FILE)
         except UserError as error:
             raise UserError(f"{error} Remove {stage.folder}, and the run embeds again.") from error
-        if self.model and not self.trained_here:
+        if self.model and not self._trained_here:
             self._refuse_trained_on(self.model, features)
         else:
             self._note_copies(features)
