@@ -8,20 +8,19 @@ RUN must have trained `gru_mloss`; the `features` recipe will do. Pictures are n
 
 import argparse
 import resource
-import socket
 import tempfile
 import threading
 import time
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import numpy as np
-import uvicorn
-from timing import best_of, print_header, print_row
+from timing import print_header, print_row
 
 from reid_jax import Crops, FeatureSet, Run, Search
 from reid_jax.console.access import Access
-from reid_jax.console.server import create_app
+from reid_jax.console.server import http_server, listen
 from reid_jax.console.service import ConsoleService
 from reid_jax.matching.distances import blocks
 from reid_jax.matching.rank import Ranker
@@ -47,15 +46,22 @@ if args.crops:
 gallery, queries = run.gallery(features), rng.choice(len(features["query"]), 16, replace=False)
 
 
-def follow(client, row):
+def follow(client, id):
     """Confirm the top crop in each open camera. Return the seconds of each click, and the lists."""
-    state, times, lists = client.post("/api/searches", json={"row": int(row)}).json(), [], []
+    state, times, lists = client.post("/api/searches", json=signed(id=id)).json(), [], []
     for _ in gallery.cameras[1:]:
-        event, start = {"kind": "confirm", "row": state["hits"][0]["row"]}, time.perf_counter()
+        seen = {"place": state["place"], "revision": state["revision"]}
+        event = signed(kind="confirm", id=state["hits"][0]["id"], rank=1, **seen)
+        start = time.perf_counter()
         state = client.post(f"/api/searches/{state['id']}/events", json=event).json()
         times.append(time.perf_counter() - start)
-        lists.append([hit["row"] for hit in state["hits"]])
+        lists.append([hit["id"] for hit in state["hits"]])
     return times, lists
+
+
+def signed(**fields):
+    """As the page sends them."""
+    return fields | {"operator": "desk", "key": uuid.uuid4().hex}
 
 
 def recall(method):
@@ -86,25 +92,24 @@ print_header(
     "peak, GB",
 )
 for method in (gallery.default_method, "mean", "gru_mloss"):
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        socket.create_server(("127.0.0.1", 0)) as listener,
-    ):
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        site = Site(run, gallery, features["query"], Log)
+    with tempfile.TemporaryDirectory() as folder, listen("127.0.0.1", 0) as listener:
+        site, access = Site(run, gallery, features["query"], Log), Access()
         service = ConsoleService(site, f"{folder}/log", method)
-        server = uvicorn.Server(uvicorn.Config(create_app(service, Access()), log_level="warning"))
+        server, ids = http_server(service, access), service.snapshot.query_ids[queries].tolist()
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
         with httpx.Client(
-            base_url=f"http://127.0.0.1:{listener.getsockname()[1]}", timeout=900
+            base_url=f"http://127.0.0.1:{listener.getsockname()[1]}",
+            headers={"Authorization": f"Bearer {access.token}"},
+            timeout=900,
         ) as client:
-            first, _ = best_of(
-                1, lambda service=service: (service.warm_up(), follow(client, queries[0]))
-            )
-            alone = [follow(client, row) for row in queries]
+            start = time.perf_counter()
+            service.snapshot.warm_up(method)
+            follow(client, ids[0])
+            first = time.perf_counter() - start
+            alone = [follow(client, id) for id in ids]
             with ThreadPoolExecutor(8) as pool:
-                together = list(pool.map(lambda row: follow(client, row), queries))
+                together = list(pool.map(lambda id: follow(client, id), ids))
         server.should_exit = True
         thread.join()
     assert [lists for _, lists in together] == [lists for _, lists in alone], (
