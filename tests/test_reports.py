@@ -193,6 +193,12 @@ def test_a_long_header_keeps_to_its_column(tab):
     assert tab.locator("th").nth(1).evaluate("th => th.scrollWidth <= th.clientWidth")
 
 
+def test_a_header_of_one_word_is_not_broken(tab):
+    tab.set_content(render("", "", [], [Table("", ["arm", "confirmations"], [["mean", 1]])]))
+    lines = "th => (r => (r.selectNodeContents(th), r.getClientRects().length))(new Range())"
+    assert tab.locator("th").nth(1).evaluate(lines) == 1
+
+
 def test_a_plot_may_have_no_points_or_one():
     sparse = [{}, {"": Line([], [])}, {"a": Line([1], [2]), "b": Line([], [])}]
     assert len(drawn(render("", "", [], [Plot("", "", "", each) for each in sparse]))) == 3

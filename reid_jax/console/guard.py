@@ -38,7 +38,8 @@ def refusal(request: Request, status: int, reason: str) -> Response:
     if "text/html" in request.headers.get("accept", "") or request.scope["path"] == "/":
         page = Template(Path(__file__).with_name("refusal.html").read_text("utf-8"))
         hidden = "" if status == 401 else "hidden"
-        return HTMLResponse(page.substitute(reason=html.escape(reason), hidden=hidden), status)
+        text = re.sub("`(.+?)`", r"<code>\1</code>", html.escape(reason))
+        return HTMLResponse(page.substitute(reason=text, hidden=hidden), status)
     return JSONResponse({"detail": reason}, status)
 
 

@@ -16,6 +16,12 @@ export function elided(tag, text) {
   return element(tag, { className: "elided", title: text }, ...parts);
 }
 
+// The same for text that may wrap.
+export function shortened(text, most) {
+  const letters = [...text];
+  return letters.length > most ? [...letters.slice(0, most - 4), "…", ...letters.slice(-3)].join("") : text;
+}
+
 // Unlike `disabled`, this leaves the focus on a button, so that the next Enter goes nowhere else.
 export const enable = (button, isEnabled) => (button.ariaDisabled = !isEnabled);
 

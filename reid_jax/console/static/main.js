@@ -17,7 +17,9 @@ let pickerPlace = {};
 onChange((isDecision) => {
   const { screen, view } = state;
   for (const main of $$("main")) main.hidden = main.id !== screen;
-  for (const hint of $$("[data-screens]")) hint.hidden = !hint.dataset.screens.split(" ").includes(screen);
+  for (const hint of $$("[data-screens]")) {
+    hint.hidden = !hint.dataset.screens.split(" ").includes(screen) || Boolean(view.study && "notInAStudy" in hint.dataset);
+  }
   if (screen === "picker") pickerPlace = view.place;
   document.title = `${screen === "search" ? `${view.name ?? `Search ${view.id}`} · ` : ""}reid-jax console`;
   $("#operator").textContent = operator();

@@ -1,7 +1,7 @@
 // The screen of one search.
 
 import { card, cropPicture, drawCards, lookCloser, timeCaptions } from "./cards.js";
-import { $, ask, cameraName, clock, duration, element, elided, enable, notify, plural } from "./dom.js";
+import { $, ask, cameraName, clock, duration, element, elided, enable, notify, plural, shortened } from "./dom.js";
 import { searchPicture } from "./picker.js";
 import { operator } from "./requests.js";
 import { act, move, openSighting, pause, state } from "./state.js";
@@ -65,7 +65,7 @@ function drawRoute() {
         "button",
         { className: "quiet", title: where, onclick },
         element("img", { src: stop.is_query ? searchPicture(view) : cropPicture(stop.id), alt: "" }),
-        element("span", {}, element("span", {}, where), element("small", {}, clock(stop.first)), stop.is_query && element("small", {}, "the query")),
+        element("span", {}, element("span", {}, shortened(where, 24)), element("small", {}, clock(stop.first)), stop.is_query && element("small", {}, "the query")),
       ),
     );
   }));
@@ -103,7 +103,7 @@ export const turnCamera = (by) => move(({ camera }) => {
   const index = camera === null ? Math.min(by, 0) : names.indexOf(camera) + by;
   return { camera: names.at(index % names.length), everywhere: false };
 });
-export const toggleAllCameras = () => move(({ everywhere }) => ({ camera: null, everywhere: !everywhere }));
+export const toggleAllCameras = () => state.view.study || move(({ everywhere }) => ({ camera: null, everywhere: !everywhere }));
 
 function download(format) {
   element("a", { href: `api/searches/${state.view.id}/export?format=${format}`, download: "" }).click();
