@@ -107,7 +107,7 @@ def browser():
         pytest.skip("Chromium is not installed")
     expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
-        # Emulating a GPU is much slower than drawing without one.
+        # Emulating a GPU is slower than drawing without one.
         yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
 
 

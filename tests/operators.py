@@ -1,8 +1,10 @@
 """An operator at a real browser: on a laptop with the keyboard alone, or on a tablet by touch."""
 
+import contextlib
 import json
 
 from consoles import TOKEN, rows_of
+from playwright.sync_api import Error
 
 LAPTOP = {"viewport": {"width": 1366, "height": 640}}
 TABLET = {"viewport": {"width": 768, "height": 1024}, "has_touch": True, "is_mobile": True}
@@ -19,6 +21,13 @@ if (navigator.maxTouchPoints) {  // The browser would count taps by the real clo
         get() { return Math.min(get.call(this), 1); },
     });
 }
+"""
+# Fetching each list's pictures would take most of a test's time.
+NO_PICTURES = """
+Object.defineProperty(HTMLImageElement.prototype, "src", {
+    get() { return this.dataset.src; },
+    set(address) { this.dataset.src = address; },
+});
 """
 # It waits within the page, as Playwright's own checks come up to half a second apart.
 SETTLE = """async (looks) => {
@@ -45,18 +54,31 @@ SCREEN = """() => {
 
 
 class Operator:
-    def __init__(self, context, address):
-        context.add_init_script(CLOCK)
-        self.page, self.address, self.faults = context.new_page(), address, []
+    def __init__(self, context, pictures=False):
+        context.add_init_script(CLOCK if pictures else CLOCK + NO_PICTURES)
+        self.page, self.address, self.faults = context.new_page(), "", []
         self.page.on("pageerror", self.faults.append)
         self.page.on("dialog", self.faults.append)
         self.page.on("request", self._note_outsiders)
         self.page.on("filechooser", lambda chooser: None)  # Or the first may open unnoticed.
-        self.go(f"?token={TOKEN}")
+        self.protocol = context.new_cdp_session(self.page)
         self.touches = self.page.evaluate("navigator.maxTouchPoints > 0")
 
     def __getitem__(self, selector):
         return self.page.locator(selector)
+
+    def arrive(self, address):
+        self.address, self.faults[:] = address, []
+        self.go(f"?token={TOKEN}")
+
+    def leave(self):
+        """Keep nothing of this console, so that the window can serve another test."""
+        with contextlib.suppress(Error):  # A console that has stopped leaves no page.
+            self.page.evaluate("localStorage.clear()")
+        self.page.unroute_all(behavior="ignoreErrors")
+        self.page.goto("about:blank")
+        self.page.context.clear_cookies()
+        self.protocol.send("Page.resetNavigationHistory")
 
     def go(self, end):
         self.page.goto(self.address + end)
@@ -89,6 +111,11 @@ class Operator:
 
     def reject(self, index):
         self.on_card(index, "x", ".drop")
+
+    def choose_method(self, name):
+        self.do("m", "#method")
+        self["#question select"].select_option(name)
+        self.do("Enter", "#question .primary")
 
     def focused_card(self):
         picks = "[...document.querySelectorAll('main:not([hidden]) .pick')]"

@@ -56,7 +56,7 @@ def test_nothing_is_served_without_the_token(client):
             "Bearer" in (reply := visitor.get(path)).json()["detail"] and reply.status_code == 401
         )
     page = visitor.get("/?token=wrong")
-    assert page.status_code == 401 and "<form >" in page.text
+    assert page.status_code == 401 and "<form >" in page.text and "`" not in page.text
     assert visitor.get("/", params={"token": TOKEN}).url.query == b""
     assert visitor.get("/api/overview").status_code == 200 and TOKEN not in str(visitor.cookies)
     assert Access().token != Access().token
@@ -134,7 +134,8 @@ def test_size_is_limited_with_a_length_or_without(client, crops, monkeypatch):
 
 
 def test_uploads_are_decoded_in_turn_and_hold_up_no_click(client, crops, monkeypatch):
-    monkeypatch.setattr(guard, "MAX_UPLOADS", 3)
+    routes = ["search", "embed", "uploads", "scenes/people", "scenes/picture"] * 2
+    monkeypatch.setattr(guard, "MAX_UPLOADS", len(routes) - 1)
     decode, proceed, threads = images.decode, threading.Event(), set()
 
     def slowly(*args):
@@ -143,20 +144,19 @@ def test_uploads_are_decoded_in_turn_and_hold_up_no_click(client, crops, monkeyp
         return decode(*args)
 
     monkeypatch.setattr(images, "decode", slowly)
-    with listening(client.service) as address, ThreadPoolExecutor(4) as pool:
+    with listening(client.service) as address, ThreadPoolExecutor(len(routes)) as pool:
         statuses = []
 
-        def post(_):
-            reply = httpx.post(
-                f"{address}api/search", files=as_uploads(crops), headers=BEARER, timeout=30
-            )
+        def post(route):
+            upload = {"images" if route in ("search", "embed") else "image": crops[0].read_bytes()}
+            reply = httpx.post(f"{address}api/{route}", files=upload, headers=BEARER, timeout=30)
             statuses.append(reply.status_code)
             if reply.status_code == 429:
                 statuses.append(httpx.get(f"{address}api/queries", headers=BEARER).status_code)
                 proceed.set()
 
-        list(pool.map(post, range(4)))
-    assert statuses == [429, 200, 200, 200, 200] and len(threads) == 1
+        list(pool.map(post, routes))
+    assert statuses == [429, *[200] * len(routes)] and len(threads) == 1
 
 
 def test_serve_is_private_and_follows_its_gallery(run, people, tmp_path):

@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import io
+import os
 import random
 import shutil
 from urllib.parse import urlsplit
@@ -18,6 +19,7 @@ from test_footage import NINE, scene
 from test_video import record
 
 from reid_jax import StoredGallery
+from reid_jax.console.guard import MAX_UPLOAD_BYTES
 from reid_jax.console.watcher import Watcher
 from reid_jax.retrieval.site import open_site
 
@@ -49,11 +51,24 @@ def site(run, people, tmp_path_factory):
     return open_site(None, stored.folder)
 
 
+@pytest.fixture(scope="module")
+def window(browser):
+    """Give each device's one window. Opening another for each test would take seconds."""
+    opened = {}
+
+    def of(device, pictures):
+        if (key := (str(device), pictures)) not in opened:
+            opened[key] = Operator(browser.new_context(**device), pictures)
+        return opened[key]
+
+    return of
+
+
 class Desk:
     """A console, and the operators at it."""
 
-    def __init__(self, browser, site, log):
-        self.browser, self.site, self.log = browser, site, log
+    def __init__(self, window, site, log):
+        self.window, self.site, self.log = window, site, log
         self.server, self.operators, self.address = contextlib.ExitStack(), [], ""
 
     def serve(self, token=TOKEN, **options):
@@ -63,23 +78,24 @@ class Desk:
         port = urlsplit(self.address).port or 0
         self.address = self.server.enter_context(listening(self.client.service, token, port))
 
-    def operator(self, device=LAPTOP, starts=True):
-        self.operators.append(Operator(self.browser.new_context(**device), self.address))
+    def operator(self, device=LAPTOP, starts=True, pictures=False):
+        self.operators.append(operator := self.window(device, pictures))
+        operator.arrive(self.address)
         if starts:
-            self.operators[-1].on_card(0)
-        return self.operators[-1]
+            operator.on_card(0)
+        return operator
 
     def decisions(self, number=1):
         return [row["decision"] for row in exported(self.client, number)[1:]]
 
 
 @pytest.fixture
-def desk(browser, site, tmp_path):
-    desk = Desk(browser, site, tmp_path / "log.sqlite")
+def desk(window, site, tmp_path):
+    desk = Desk(window, site, tmp_path / "log.sqlite")
     desk.serve()
     yield desk
     for operator in desk.operators:
-        operator.page.context.close()
+        operator.leave()
     desk.server.close()
     assert [fault for operator in desk.operators for fault in operator.faults] == []
 
@@ -88,12 +104,17 @@ def desk(browser, site, tmp_path):
     "device", [LAPTOP, TABLET, SMALL_TABLET], ids=["keyboard", "touch", "small"]
 )
 def test_the_next_camera_opens_at_its_top_and_the_crops_come_first(desk, device):
-    operator = desk.operator(device)
+    operator = desk.operator(device, pictures=True)
     operator["#search .grid"].evaluate("grid => grid.scrollTop = 1000")
     operator.on_card(24)
     assert operator.screen()["camera"] == CAMERAS[2] and operator.focused_card() == 0
     for part in ("#list-name", "#search .card >> nth=0", "#search .card >> nth=5", "#query"):
         expect(operator[part]).to_be_in_viewport(ratio=0.99)
+    for picture in ("#query", "#search .card img >> nth=0", "#route .confirmed img"):
+        expect(operator[picture]).to_have_js_property("naturalWidth", 128)
+    expect(operator["#route .confirmed"]).to_contain_text(
+        f"…{CAMERAS[1][-3:]}"
+    )  # Names may differ only there.
     size = device["viewport"]
     assert operator["#search .grid"].bounding_box()["height"] > 0.55 * size["height"]
     assert operator.page.evaluate("document.documentElement.scrollWidth") == size["width"]
@@ -153,10 +174,9 @@ def test_a_double_click_or_tap_decides_once(desk, device):
 
 def test_by_touch_reject_is_in_sight_and_off_the_picture(desk):
     operator = desk.operator(TABLET)
-    expect(operator[".drop >> nth=0"]).to_be_visible()
-    assert (
-        min(operator[".drop >> nth=0"].bounding_box()[side] for side in ("width", "height")) >= 36
-    )
+    drop = operator[".drop >> nth=1"]  # Of a card that has no focus.
+    assert drop.evaluate("drop => drop.checkVisibility({opacityProperty: true})")
+    assert min(drop.bounding_box()[side] for side in ("width", "height")) >= 36
     box = operator["#search .pick >> nth=0"].bounding_box()
     operator.page.touchscreen.tap(box["x"] + box["width"] - 8, box["y"] + 8)
     operator.settle()
@@ -254,8 +274,9 @@ def test_a_cut_or_slow_reply_and_a_restart_lose_and_double_nothing(desk, device)
 
     before = operator.screen()
     desk.server.close()
-    operator.do("u", "#undo")
+    operator.choose_method("max")
     expect(operator["#notice"]).to_contain_text("did not answer")
+    assert operator.screen() == before
     desk.serve(token="the-token-of-the-second-start")
     expect(operator["#notice"]).to_contain_text("needs its token")
     operator.page.reload()
@@ -329,15 +350,13 @@ def test_a_search_starts_from_a_person_in_a_photo_or_from_a_box(desk, device, tm
     operator.do("Enter", "[aria-label='Person 2']")
     assert np.abs(query_colour(1) - blue).max() < 10
 
-    # Past the 50 megapixels that the server decodes, and stored on its side.
+    # Past the megapixels and the bytes that the server takes, and stored on its side.
     (exif := Image.Exif())[0x0112] = 6
     photo.rotate(90, expand=True).resize((6140, 8160), 0).save(tmp_path / "phone.jpg", exif=exif)
+    os.truncate(tmp_path / "phone.jpg", MAX_UPLOAD_BYTES + 1)
     offer("phone.jpg")
     if operator.touches:
-        box, protocol = (
-            operator["#stage"].bounding_box(),
-            operator.page.context.new_cdp_session(operator.page),
-        )
+        box, protocol = operator["#stage"].bounding_box(), operator.protocol
         for kind, share in (("touchStart", 0.12), ("touchMove", 0.2), ("touchMove", 0.28)):
             point = {
                 "x": box["x"] + share * box["width"],
@@ -379,7 +398,7 @@ def test_a_study_is_paused_by_a_key_and_by_leaving(desk):
     operator.press("Enter")
     expect(operator["#paused"]).to_be_hidden()
     operator.settle()
-    operator.press("x", "q")
+    operator.press("x", "a", "q")  # A study has no list of all cameras.
     kinds = [event["kind"] for event in desk.client.service.log.events(1)]
     assert [kind for kind in kinds if kind != "active"] == ["pause", "look", "reject", "pause"]
 
@@ -393,10 +412,21 @@ def test_after_a_random_walk_the_screen_the_export_and_the_log_agree(desk, devic
         seen = [CAMERAS[0], *(camera for kind, camera, _ in meant if kind == "confirm")]
         return absent | dict.fromkeys(seen, "seen")
 
-    for _ in range(50):
+    kinds = [
+        "confirm",
+        "reject",
+        "absent",
+        "undo",
+        "camera",
+        "all",
+        "page",
+        "method",
+        "back",
+        "reload",
+    ]
+    counts = [4, 5, 6, 3, 3, 2, 2, 2, 2, 1]
+    for kind in rng.sample(kinds, sum(counts), counts=counts):
         screen, gallery = operator.screen(), desk.site.gallery
-        kinds = "confirm reject absent undo camera all page method back reload"
-        (kind,) = rng.choices(kinds.split(), [3, 3, 3, 3, 2, 1, 1, 1, 1, 1])
         if rng.random() < 0.2:
             operator.cut_next_reply()
         if kind in ("confirm", "reject") and screen["hits"]:
@@ -416,9 +446,7 @@ def test_after_a_random_walk_the_screen_the_export_and_the_log_agree(desk, devic
         elif kind == "page":
             operator.press(rng.choice(",."))
         elif kind == "method":
-            operator.do("m", "#method")
-            operator["#question select"].select_option(rng.choice(["mean", "max", "adaptive"]))
-            operator.do("Enter", "#question .primary")
+            operator.choose_method(rng.choice(["mean", "max", "adaptive"]))
         elif (
             kind in ("back", "reload")
             and operator.page.evaluate("navigation.currentEntry.index") > 1
@@ -438,7 +466,7 @@ def test_after_a_random_walk_the_screen_the_export_and_the_log_agree(desk, devic
     screen = operator.screen()
     assert sorted(screen["route"]) == sorted(id for kind, _, id in meant if kind == "confirm")
     assert screen["method"] == exact["method"]
+    operator.leave()
     desk.serve()
-    replayed = desk.operator(device, starts=False)
-    replayed.go(screen["address"])
-    assert replayed.screen() == screen
+    operator.go(f"?token={TOKEN}{screen['address']}")
+    assert operator.screen() == screen
