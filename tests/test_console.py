@@ -1,8 +1,10 @@
 """The console's searches, through the routes that its page uses."""
 
+import gc
 import os
 import shutil
 import sqlite3
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -152,7 +154,7 @@ def test_every_search_can_be_found_and_erased(client, tmp_path):
     traces = b"Mantel", client.get("/api/searches/3/picture").content[-300:]
     assert all(trace in (tmp_path / "log.sqlite").read_bytes() for trace in traces)
     for number in (3, 3, 30):
-        body(client.delete(f"/api/searches/{number}"))
+        body(client.delete(f"/api/searches/{number}?at={states[number - 1]['at']}"))
     assert not any(trace in (tmp_path / "log.sqlite").read_bytes() for trace in traces)
     assert "erased" in client.get("/api/searches/30/export").json()["detail"]
     assert start(client)["id"] == 31 and found(text="3") == []
@@ -164,6 +166,7 @@ def test_deleting_the_log_erases_the_searches_of_a_running_console(client, tmp_p
     assert "log.sqlite. Was that file deleted?" in send(client, old, "absent").json()["detail"]
     assert start(client, 5)["id"] == old["id"]
     assert send(client, old, "absent").status_code == 409  # It is another search now.
+    assert client.delete(f"/api/searches/1?at={old['at']}").status_code == 409
     assert (tmp_path / "log.sqlite").stat().st_mode & 0o777 == 0o600
 
 
@@ -175,7 +178,7 @@ def test_a_log_that_cannot_grow_says_so_and_can_still_be_read_and_erased(client)
     assert "disk is full" in reply.json()["detail"] and "log.sqlite" in reply.json()["detail"]
     assert all(look(client, state, camera="hall")["hits"] for _ in range(60))
     assert len(decisions(client)) == 1
-    body(client.delete("/api/searches/1"))
+    body(client.delete(f"/api/searches/1?at={state['at']}"))
 
 
 def test_a_log_of_a_later_release_is_refused(tmp_path):
@@ -232,6 +235,38 @@ def test_searches_carry_on_when_a_feature_file_gains_a_crop(run, people, tmp_pat
     assert [stop["id"] for stop in route[1:]] == [first["id"], third["id"]]
 
 
+@pytest.mark.parametrize("erased", [["hall"], ["gate", "hall"]])
+def test_erased_vectors_are_let_go_at_once(run, people, tmp_path, erased):
+    for camera in ("gate", "hall"):
+        shutil.copytree(people / camera, tmp_path / "crops" / camera)
+    (stored := StoredGallery(tmp_path / "site")).add(tmp_path / "crops", model=run)
+    client, catch_up = watched(None, stored.folder)
+    decide(client, start(client), "confirm")
+    vectors = weakref.ref(client.service.snapshot.gallery.crops.features)
+    gc.disable()  # A full collection may be hours away.
+    try:
+        stored.remove(camera=erased)
+        catch_up()
+        assert vectors() is None
+    finally:
+        gc.enable()
+
+
+def test_missing_pictures_are_counted_and_come_back(run, people, tmp_path):
+    crops = shutil.copytree(people / "hall", tmp_path / "crops/hall")
+    cli("embed", crops.parent, "--model", run, "--out", tmp_path / "g.npz")
+    client, catch_up = watched(run, tmp_path / "g.npz")
+    before, count = start(client), len(os.listdir(crops))
+    away = crops.rename(tmp_path / "away")
+    during = described(client, 1)
+    assert (before["missing"], during["missing"], during["hits"]) == (0, count - 1, [])
+    away.rename(crops)
+    catch_up()
+    after = described(client, 1)
+    assert (after["missing"], after["hits"]) == (0, before["hits"])
+    assert body(client.get("/api/status"))["version"] != during["version"]  # So pages redraw.
+
+
 def test_searches_carry_on_as_a_gallery_folder_grows_shrinks_and_empties(run, people, tmp_path):
     stored = StoredGallery(tmp_path / "site")
     for camera in ("gate", "hall"):
@@ -251,8 +286,9 @@ def test_searches_carry_on_as_a_gallery_folder_grows_shrinks_and_empties(run, pe
     assert send(client, state, "confirm", id=gone).status_code == 404
     stored.remove(camera=["gate", "hall"])
     catch_up()
-    assert "no crops" in body(client.get("/api/health"))["problem"]
-    assert body(client.get("/api/queries"))["cards"] == []
+    health = body(client.get("/api/health"))
+    assert "no crops" in health["problem"] and health["crops"] == 0
+    assert "no crops" in client.get("/api/queries").json()["detail"]
     stored.add(tmp_path / "hall")
     catch_up()
     assert body(client.get("/api/health"))["status"] == "ok"

@@ -2,11 +2,15 @@
 
 import types
 
+import numpy as np
 import pytest
-from consoles import TOKEN, act, body, client_of, decide, exported, send, start
+from consoles import TOKEN, act, body, client_of, decide, described, exported, look, send, start
 
 from reid_jax.console import study, study_report
+from reid_jax.console.record import Record
+from reid_jax.features import Crops
 from reid_jax.report.sections import Table
+from reid_jax.retrieval.log import is_correct
 from reid_jax.retrieval.site import open_site
 
 
@@ -83,7 +87,32 @@ def test_a_scripted_study_gives_the_figures_worked_by_hand(console, site, monkey
     assert ratio.lines["mean"].y == [6 / 12, 6 / 15]
     assert [line.y for line in lengths.lines.values()] == [[4, 2], [7, 5]]
     assert isinstance(other, Table) and other.rows[0] == ["max", 1, 0, 1, "100.0", "9.0", "3.0"]
-    assert "with mean a confirmation took 6.0 seconds, against 13.0" in client.get("/study").text
+    finding = "took 6.0 seconds, against 13.0 with no fusion (2 and 2 searches, 100% and 75% right)"
+    assert finding in client.get("/study").text
+
+
+def test_rejects_count_after_another_camera_and_a_crop_with_no_label_is_wrong(console):
+    client = console()
+    state = start(client)
+    first = state["place"]["camera"]
+    for _ in range(5):
+        state = decide(client, state, "reject")
+    other = next(c for c in client.service.snapshot.gallery.cameras if c != first)
+    decide(client, look(client, state, camera=other), "confirm", 2)
+    decide(client, described(client, 1, camera=first), "confirm")
+    assert [step.list_length for step in study.steps(Record(client.service.log, 1))] == [2, 6]
+    crops = Crops(np.zeros((2, 1)), np.array(["a", "a"]), np.array(["7", ""]))
+    assert [is_correct("confirm", "7", crops, row) for row in (0, 1)] == [True, False]
+    assert is_correct("confirm", None, crops, 0) is None
+
+
+def test_a_participant_cannot_see_anothers_answers(console):
+    client = console()
+    theirs = decide(client, start(client, operator="first"), "confirm", operator="first")
+    start(client, operator="second")
+    listed = body(client.get("/api/searches?operator=second"))["searches"]
+    assert [search["id"] for search in listed] == [2]
+    assert "their own" in send(client, theirs, "look", operator="second").json()["detail"]
 
 
 def test_each_operators_arms_stay_balanced_in_no_fixed_order(console):
@@ -98,7 +127,7 @@ def test_each_operators_arms_stay_balanced_in_no_fixed_order(console):
 def test_a_participant_sees_no_name_and_no_arm(console):
     decide(ordinary := console(study=False), start(ordinary), "confirm")
     client = console()
-    assert "need confirmations" in client.get("/study").text
+    assert "first needs a confirmation" in client.get("/study").text
     state = decide(client, start(client), "confirm")
     shown = [f"/api/crops/{state['hits'][0]['id']}", "/api/queries", "/api/searches"]
     for number in (1, 2):
@@ -109,10 +138,12 @@ def test_a_participant_sees_no_name_and_no_arm(console):
         assert not any(word in reply.text for word in ("walker_", "adaptive", "single"))
     assert not any(hit["distance"] for hit in state["hits"])
     assert send(client, state, "method", method="mean").status_code == 400
-    assert client.delete("/api/searches/2").status_code == 400
-    assert not body(client.get("/api/searches/2?everywhere=true"))["place"]["everywhere"]
+    assert client.delete(f"/api/searches/2?at={state['at']}").status_code == 400
+    assert not any(described(client, n, everywhere=True)["place"]["everywhere"] for n in (1, 2))
     del client.headers["Authorization"]
     client.get(f"/?token={TOKEN}")
     assert client.get("/study").status_code == 403
+    picture = client.get("/api/searches/2/picture").content
+    assert client.post("/api/search", files={"images": picture}).status_code == 403
     assert client.get(f"/study?token={TOKEN}").status_code == 200
     assert "walker_" in str(exported(console(study=False), 2))  # For the experimenter, afterwards.

@@ -15,6 +15,8 @@ from consoles import client_of, described, exported
 from flax.traverse_util import flatten_dict
 
 from reid_jax import FeatureSet, Run, UserError
+from reid_jax.console.record import Record
+from reid_jax.console.study import steps
 from reid_jax.console.study_report import comparisons
 from reid_jax.data.layouts import load_dataset
 from reid_jax.experiments.recipes import RECIPES
@@ -157,6 +159,19 @@ def test_a_released_log_keeps_one_state_for_a_camera_and_the_arms_of_its_study(f
         "single",
         2,
     )
+
+
+def test_a_released_study_keeps_its_long_steps_and_gains_accuracy(flags, tmp_path):
+    with sqlite3.connect(next(tmp_path.glob("console-*.sqlite"))) as log:
+        log.execute("UPDATE searches SET study = 1, at = 0")
+        log.execute("UPDATE events SET at = 90 * id")  # Its page sent nothing between actions.
+    site = open_site("finished", "features.npz", "people")
+    client = client_of(site)
+    own = list(steps(record := Record(client.service.log, 1)))
+    assert len(own) == 2 and all(step.seconds >= 90 for step in own)
+    (sought,) = site.queries.person[site.queries.path == record.start["path"]]
+    confirmed = [row["person"] for row in exported(client, 1) if row["decision"] == "confirm"]
+    assert [step.correct for step in own] == [person == sought for person in confirmed]
 
 
 def test_a_console_log_is_not_read_against_another_gallery(flags, tmp_path):

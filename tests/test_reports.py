@@ -83,6 +83,10 @@ def tab(browser):
         ),
         ({"mean": around(50), "gru": around(50)}, "`mean` and `gru` tie for the best mAP (50.0)"),
         (
+            {"mean": around(50), "max": around(53, 1), "gru": around(53, 5)},
+            "`max` and `gru` tie for the best mAP (53.0), and `max` is 3.0 [2.0, 4.0] above `mean`",
+        ),
+        (
             {"adaptive_time+max": around(90, 5), "mean": around(50), "gru": around(53, 1)},
             "`gru` has the best mAP (53.0) on equal terms, 3.0 [2.0, 4.0] above `mean`; "
             "`adaptive_time+max`, which also uses the unlabelled gallery and travel times, "
@@ -97,6 +101,16 @@ def tab(browser):
 )
 def test_the_finding_says_who_won_and_how_surely(scores, expected):
     assert Contest("mAP", scores).finding("Here") == f"Here, {expected}."
+
+
+def test_with_nothing_to_fuse_the_finding_is_of_a_single_query(tmp_path, capsys):
+    arrays = feature_arrays()
+    first = np.unique(arrays["query_person"], return_index=True)[1]
+    arrays |= {name: arrays[name][first] for name in arrays if name.startswith("query")}
+    np.savez(tmp_path / "f.npz", **arrays)
+    cli("score", tmp_path / "f.npz")
+    text = capsys.readouterr().out
+    assert text.startswith("With a single query") and text.index("Single") < text.index("Variable")
 
 
 def test_score_opens_with_the_finding_that_its_figures_give(feature_file, tmp_path, capsys):

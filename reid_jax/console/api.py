@@ -3,7 +3,7 @@
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from fastapi import APIRouter, Depends, File, Form, Path, Response, UploadFile
+from fastapi import APIRouter, Depends, Form, HTTPException, Path, Request, Response, UploadFile
 from fastapi.responses import JSONResponse
 from fastapi.security import HTTPBearer
 from pydantic import BaseModel, Field
@@ -87,6 +87,22 @@ class Query(BaseModel, extra="forbid"):
     top: int = Field(10, ge=1, le=MAX_TOP)
 
 
+class Images(BaseModel, extra="forbid"):
+    images: list[UploadFile] = Field(description="Each a crop of one person.")
+    camera: str = Field("", description="For a model that sees cameras.")
+
+
+def not_for_participants(service: ConsoleService) -> Any:
+    """Guard a route that would unblind a study. A participant's browser has only the cookie."""
+
+    def check(request: Request) -> None:
+        if service.study and not request.state.has_token:
+            mend = "Send the token, or open the address that `serve` printed for the report."
+            raise HTTPException(403, f"In a study, this is for the experimenter. {mend}")
+
+    return Depends(check)
+
+
 def api_routes(service: ConsoleService) -> APIRouter:
     routes = APIRouter(
         dependencies=[Depends(HTTPBearer(auto_error=False))],  # To describe it. The guard checks.
@@ -96,14 +112,14 @@ def api_routes(service: ConsoleService) -> APIRouter:
     @routes.get("/api/health")
     def health() -> Health:
         """Say whether the gallery is served as it now is."""
-        snapshot, problem = service.snapshot, service.problem
+        snapshot, problem = service.loaded, service.problem
         return Health(
             status="stale" if problem else "ok",
             problem=problem,
             version=__version__,
-            model=snapshot.model,
-            crops=len(snapshot.gallery.crops),
-            cameras=len(snapshot.gallery.cameras),
+            model=snapshot.model if snapshot else "",
+            crops=len(snapshot.gallery.crops) if snapshot else 0,
+            cameras=len(snapshot.gallery.cameras) if snapshot else 0,
         )
 
     @routes.get("/api/overview")
@@ -112,15 +128,12 @@ def api_routes(service: ConsoleService) -> APIRouter:
         return service.overview()
 
     @routes.post("/api/embed", response_model=Embeddings)
-    async def embed(
-        images: Annotated[list[UploadFile], File(description="Each a crop of one person.")],
-        camera: Annotated[str, Form(description="For a model that sees cameras.")] = "",
-    ) -> Response:
+    async def embed(crops: Annotated[Images, Form(media_type="multipart/form-data")]) -> Response:
         """Turn crops into features, with the gallery's model. Nothing is stored."""
-        _check_count(images, MAX_IMAGES)
-        return JSONResponse(await uploads.in_turn(lambda: _embed(service, images, camera)))
+        _check_count(crops.images, MAX_IMAGES)
+        return JSONResponse(await uploads.in_turn(lambda: _embed(service, crops)))
 
-    @routes.post("/api/search", response_model=Answer)
+    @routes.post("/api/search", response_model=Answer, dependencies=[not_for_participants(service)])
     async def search(query: Annotated[Query, Form(media_type="multipart/form-data")]) -> Response:
         """Rank the gallery for one person. Nothing is stored."""
         _check_count(query.images, MAX_VIEWS)
@@ -149,8 +162,8 @@ def _check_count(images: list[UploadFile], most: int) -> None:
         raise UserError(f"There are {len(images)} images. Send up to {most} at a time.")
 
 
-def _embed(service: ConsoleService, images: list[UploadFile], camera: str) -> dict[str, Any]:
-    snapshot = service.snapshot
+def _embed(service: ConsoleService, crops: Images) -> dict[str, Any]:
+    snapshot, images, camera = service.snapshot, crops.images, crops.camera
     embedder = snapshot.run.embedder
     # Shrunk here, since the embedder's threads would decode several large pictures at once.
     pixels = np.stack(
@@ -165,6 +178,8 @@ def _search(service: ConsoleService, query: Query) -> dict[str, Any]:
     snapshot, camera, taken_by = service.snapshot, query.camera or None, query.query_camera or None
     if query.method:
         check_choice("method", query.method, service.methods(snapshot))
+    if query.box and len(query.images) > 1:
+        raise UserError("A box applies to one photo. Send only that one.")
     notes: list[str] = []
     box = boxes.typed(query.box) if query.box else None
     choice = Choice(service.detector, box=box, say=notes.append)

@@ -2,11 +2,11 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Form, HTTPException, Query, Request, Response, UploadFile
+from fastapi import APIRouter, Form, Query, Response, UploadFile
 from fastapi.responses import HTMLResponse, JSONResponse
 
 from reid_jax.console import sightings, study_report, uploads
-from reid_jax.console.api import CACHED, Number
+from reid_jax.console.api import CACHED, Number, not_for_participants
 from reid_jax.console.messages import Action, Count, Place, Signed, Start, Text
 from reid_jax.console.service import ConsoleService
 from reid_jax.data import images
@@ -57,8 +57,8 @@ def page_routes(service: ConsoleService) -> APIRouter:
         return Response(data, media_type="image/jpeg")
 
     @routes.get("/api/searches")
-    def searches(text: Text = "", page: Count = 1) -> Response:
-        return JSONResponse(service.searches(text, Place(page=page)))
+    def searches(text: Text = "", page: Count = 1, operator: Text = "") -> Response:
+        return JSONResponse(service.searches(text, Place(page=page), operator))
 
     @routes.post("/api/searches")
     def start(request: Start) -> Response:
@@ -81,8 +81,8 @@ def page_routes(service: ConsoleService) -> APIRouter:
         return JSONResponse(service.act(number, action))
 
     @routes.delete("/api/searches/{number}")
-    def erase(number: Number) -> Response:
-        service.erase(number)
+    def erase(number: Number, at: float) -> Response:
+        service.erase(number, at)
         return JSONResponse({})
 
     @routes.get("/api/searches/{number}/picture")
@@ -91,14 +91,10 @@ def page_routes(service: ConsoleService) -> APIRouter:
             raise NotFound("That query's picture has been erased.")
         return Response(picture, media_type="image/jpeg")
 
-    @routes.get("/study")
-    def study(request: Request) -> Response:
+    @routes.get("/study", dependencies=[not_for_participants(service)])
+    def study() -> Response:
         from reid_jax.report.page import render  # Matplotlib is slow to import.
 
-        if service.study and not request.state.has_token:  # A participant has only the cookie.
-            raise HTTPException(
-                403, "The report is for the experimenter. `serve` printed its address."
-            )
         pairs = study_report.comparisons(service.log)
         finding, sections = study_report.finding(pairs), study_report.sections(pairs)
         return HTMLResponse(render("Study report", finding, study_report.NOTES, sections))

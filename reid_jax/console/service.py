@@ -16,7 +16,7 @@ from reid_jax.errors import UserError, check_choice
 from reid_jax.features import UNKNOWN, Crops
 from reid_jax.footage.scenes import Upload
 from reid_jax.report.strips import thumbnail
-from reid_jax.retrieval.log import naming
+from reid_jax.retrieval.log import is_correct, naming
 from reid_jax.retrieval.pictures import checksum_of
 from reid_jax.retrieval.search import PAGE, cell
 from reid_jax.retrieval.site import Site
@@ -44,11 +44,18 @@ class ConsoleService:
         self.method, self.study, self.log = method, study, site.log(log)
         self.detector = functools.cache(lambda: self.snapshot.site.detector(*detector))
         self.problem: str | None = None  # Why the gallery's latest change could not be loaded.
+        self.loaded: Snapshot | None  # None while the gallery is empty.
         self.switch_to(Snapshot(site))
+
+    @property
+    def snapshot(self) -> Snapshot:
+        if (snapshot := self.loaded) is None:
+            raise UserError(self.problem)
+        return snapshot
 
     def switch_to(self, snapshot: Snapshot) -> None:
         self.log.follow(snapshot.gallery)
-        self.snapshot, self.problem = snapshot, None
+        self.loaded, self.problem = snapshot, None
 
     def methods(self, snapshot: Snapshot) -> list[str]:
         return list(dict.fromkeys(filter(None, [*snapshot.gallery.methods, self.method])))
@@ -56,18 +63,24 @@ class ConsoleService:
     def overview(self) -> dict[str, Any]:
         snapshot, (recent, _) = self.snapshot, self.log.find("", RECENT_SEARCHES)
         own = {"methods": self.methods(snapshot), "recent": list(map(dict, recent))}
-        return snapshot.overview | own | {"study": self.study}
+        return snapshot.overview | own | {"study": self.study, "version": snapshot.version}
 
     def status(self, number: int | None) -> dict[str, Any]:
-        """Return what tells a page that it is stale."""
-        revision = Record(self.log, number).revision if number else None
+        """Return what tells a page that its search, or its list of searches, is stale."""
+        revision = Record(self.log, number).revision if number else self.log.revision()
         return {"version": self.snapshot.version, "revision": revision, "problem": self.problem}
 
-    def searches(self, text: str, place: Place) -> dict[str, Any]:
-        place, pages = place.paged(self.log.find(text := text.strip(), 0)[1], SEARCHES_PAGE)
-        found, _ = self.log.find(text, SEARCHES_PAGE, (place.page - 1) * SEARCHES_PAGE)
-        at = {"text": text, "page": place.page}
-        return {"place": at, "pages": pages, "searches": list(map(dict, found))}
+    def searches(self, text: str, place: Place, operator: str = "") -> dict[str, Any]:
+        """In a study the operator gets only their own, as the others' hold the answers."""
+        text, owner, revision = text.strip(), operator if self.study else None, self.log.revision()
+        place, pages = place.paged(self.log.find(text, 0, 0, owner)[1], SEARCHES_PAGE)
+        found, _ = self.log.find(text, SEARCHES_PAGE, (place.page - 1) * SEARCHES_PAGE, owner)
+        return {
+            "place": {"text": text, "page": place.page},
+            "pages": pages,
+            "revision": revision,
+            "searches": list(map(dict, found)),
+        }
 
     def start(self, request: Start) -> int:
         snapshot = self.snapshot
@@ -85,8 +98,11 @@ class ConsoleService:
         picture, checksum = thumbnail(image, PICTURE), checksum_of(crop.data)
         return self._start(snapshot, request, query, picture=picture, checksum=checksum)
 
-    def erase(self, number: int) -> None:
+    def erase(self, number: int, at: float) -> None:
+        """`at` is when it began, which tells it from that number in a log that has been deleted."""
         self._check_no_study("erase a search")
+        if self.log.began(number) not in (at, 0):
+            raise Stale(f"Search {number} is now another search, so nothing was erased.")
         self.log.erase_search(number)
 
     def act(self, number: int, action: Action) -> dict[str, Any]:
@@ -113,8 +129,7 @@ class ConsoleService:
         """Return a search with one page of one list."""
         snapshot, record, place = self.snapshot, Record(self.log, number), place or Place()
         start, cameras = record.start, snapshot.gallery.cameras
-        blind = self.study or bool(start["study"])
-        if start["study"]:  # Its lists must be alike for every participant.
+        if blind := self._is_blind(record):  # A study's lists must be alike for every participant.
             place = Place(camera=place.camera, page=place.page)
         if place.everywhere or place.camera not in cameras:
             camera = None if place.everywhere else record.next_camera(cameras)
@@ -139,6 +154,7 @@ class ConsoleService:
             "can_undo": bool(record.in_force),
             "place": place.model_dump(),
             "pages": pages,
+            "missing": snapshot.missing(place.camera),
             "no_match": bool(hits) and hits[0].match is False and not blind,
             "hits": [snapshot.card(hit, blind) for hit in hits[(place.page - 1) * PAGE :]],
         }
@@ -173,8 +189,11 @@ class ConsoleService:
         if len((search := snapshot.replay(record, action.method, action.place)).views):
             search.rank(snapshot.gallery.cameras[0])
 
+    def _is_blind(self, record: Record | None) -> bool:
+        return self.study or bool(record and record.start["study"])
+
     def _check_no_study(self, what: str, record: Record | None = None) -> None:
-        if self.study or (record and record.start["study"]):
+        if self._is_blind(record):
             raise UserError(f"Nobody can {what} in a study.")
 
     def _check_current(self, record: Record, action: Action) -> None:
@@ -213,8 +232,7 @@ class ConsoleService:
         if search.has_decided(row):
             raise UserError("That sighting is decided already. Undo that first.")
         (search.confirm if action.kind == "confirm" else search.reject)(row)
-        sought, person = record.start["person"], cell(crops.person, row)
-        correct = (person == sought) == (action.kind == "confirm") if sought and person else None
+        correct = is_correct(action.kind, record.start["person"], crops, row)
         known = {"camera": cell(crops.camera, row), "rank": action.rank, "correct": correct}
         return known | naming(crops, row, action.id or "")
 
@@ -229,6 +247,8 @@ class ConsoleService:
                 )
                 if action.kind != "active":
                     state["paused"] = action.kind == "pause"
+        elif self.study:
+            raise UserError("In a study, each participant sees only their own searches.")
         return state
 
 

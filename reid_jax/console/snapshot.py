@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import random
 import secrets
 import sqlite3
 from typing import Any, Literal
@@ -18,8 +19,9 @@ from reid_jax.labels import codes, natural_order
 from reid_jax.matching.tracks import Tracks, pooled
 from reid_jax.report.strips import thumbnail
 from reid_jax.retrieval.crop_ids import crop_ids
-from reid_jax.retrieval.pictures import checksum_of
+from reid_jax.retrieval.pictures import SAMPLE, checksum_of
 from reid_jax.retrieval.rankers import Scope
+from reid_jax.retrieval.run import Run
 from reid_jax.retrieval.search import Hit, Search, cell, check_window, hit_at
 from reid_jax.retrieval.site import Site
 
@@ -48,7 +50,8 @@ class Snapshot:
         self._pooled_queries = pooled(site.queries) if site.queries else gallery.pooled
         self._by_time = np.argsort(self._query_tracks.first, kind="stable")
         self._track_sizes = np.bincount(gallery.tracks.of_crop)
-        self._embedded = functools.lru_cache(64)(self._embed)
+        # With no reference to `self`, so that erased crops' vectors go as soon as it is replaced.
+        self._embedded = functools.lru_cache(64)(functools.partial(_embed, site.run))
 
     def warm_up(self, method: str) -> None:
         """Do now what would make the first click slow."""
@@ -71,7 +74,6 @@ class Snapshot:
             "query_cameras": natural_order(self.queries.camera).tolist(),
             "queries": len(self._query_tracks.shown),
             "times": [first, last] if np.isfinite(first) else None,
-            "version": self.version,
         }
 
     def picker(self, place: Place) -> dict[str, Any]:
@@ -106,6 +108,20 @@ class Snapshot:
         if row is None or not present:
             raise NotFound(GONE)
         return row
+
+    def missing(self, camera: str | None) -> int:
+        """Count the sightings of a camera, or of all, that were found to have lost their picture."""
+        cameras = self.gallery.crops.camera[list(self.gallery.gone)]
+        return len(cameras) if camera is None else int((cameras == camera).sum())
+
+    def look_for_missing(self) -> None:
+        """Pictures may come back, as when a disk is mounted again."""
+        gallery = self.gallery
+        rows = random.sample(gone := list(gallery.gone), min(len(gone), SAMPLE))
+        if rows and gallery.pictures:
+            marks = gallery.pictures.gone(gallery.crops[np.array(rows)], gallery.ids[rows].tolist())
+            if not all(marks):
+                gallery.gone, self.version = frozenset(), secrets.token_hex(8)
 
     def picture(self, id: str, split: Split = "gallery") -> bytes:
         if not (data := self._file(self.row(id, split), split)):
@@ -183,5 +199,6 @@ class Snapshot:
             features = self._embedded(start["picture"])
         return Crops(features, np.array([start["camera"]]), time=np.array([start["time"]], float))
 
-    def _embed(self, picture: bytes) -> np.ndarray:
-        return self.run.embed([images.decode(picture, "The query's picture")])
+
+def _embed(run: Run, picture: bytes) -> np.ndarray:
+    return run.embed([images.decode(picture, "The query's picture")])

@@ -1,6 +1,7 @@
 """The fusion paper's user study: which arm a search gets, and what each of its steps measures."""
 
 import collections
+import math
 import random
 import sqlite3
 from collections.abc import Iterator, Sequence
@@ -20,7 +21,7 @@ class Step(NamedTuple):
     number: int  # From 1, within its search.
     seconds: float  # Of active time, since the start or the camera that was settled before.
     list_length: int | None
-    correct: bool | None  # None where the query or the crop has no label.
+    correct: bool | None  # None where the query has no label.
 
 
 def next_arm(log: Log, method: str, operator: str) -> str:
@@ -53,15 +54,16 @@ def steps(record: Record) -> Iterator[Step]:
             number += 1
             correct = None if event["correct"] is None else bool(event["correct"])
             yield Step(number, clock[event["id"]] - since, _list_length(event, rejects), correct)
-            rejects = []  # Every list is ranked anew.
+            rejects = [each for each in rejects if each["camera"] != event["camera"]]
         since = clock[event["id"]]
 
 
 def _active_seconds(record: Record) -> dict[int, float]:
     """Return the time that had been spent on the search at each event."""
     clock, total, last, is_paused = {}, 0.0, record.start["at"], False
+    longest = IDLE_SECONDS if record.start["has_heartbeat"] else math.inf
     for event in record.events:
-        if not is_paused and 0 <= event["at"] - last < IDLE_SECONDS:
+        if not is_paused and 0 <= event["at"] - last < longest:
             total += event["at"] - last
         clock[event["id"]], last = total, event["at"]
         is_paused = is_paused if event["kind"] == "active" else event["kind"] == "pause"

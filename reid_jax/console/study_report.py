@@ -71,12 +71,16 @@ def finding(pairs: Sequence[tuple[Arm, Arm]]) -> str:
     for fused, plain in pairs:
         ours, theirs = fused.figures(), plain.figures()
         if ours.seconds is not None and theirs.seconds is not None:
+            facts = f"{fused.searches} and {plain.searches} searches"
+            if ours.accuracy is not None and theirs.accuracy is not None:
+                facts += f", {ours.accuracy:.0f}% and {theirs.accuracy:.0f}% right"
             parts.append(
                 f"with {fused.name} a confirmation took {ours.seconds:.1f} seconds, against "
-                f"{theirs.seconds:.1f} with no fusion "
-                f"({fused.searches} and {plain.searches} searches)"
+                f"{theirs.seconds:.1f} with no fusion ({facts})"
             )
-    return f"On average, {'; '.join(parts)}." if parts else "Both arms need confirmations first."
+    if not parts:
+        return "Each arm first needs a confirmation that is not wrong."
+    return f"On average, {'; '.join(parts)}."
 
 
 def sections(pairs: Sequence[tuple[Arm, Arm]]) -> list[Section]:

@@ -11,6 +11,7 @@ from reid_jax.console.service import ConsoleService
 from reid_jax.console.snapshot import Snapshot, model_of
 from reid_jax.retrieval.site import Site
 from reid_jax.retrieval.store import index, videos
+from reid_jax.retrieval.store.stored_gallery import EmptyGallery
 
 SECONDS, AFTER_A_FAILURE = 1, 5  # Between looks.
 
@@ -24,19 +25,16 @@ class Watcher:
 
     def catch_up(self, service: ConsoleService) -> None:
         """Load a changed gallery. Searches use the old one until the new one is ready."""
-        if (stamp := self._stamp()) == self._loaded:
-            return
         try:
-            site, old = self.open_site(), service.snapshot
-            if model_of(site) == old.model:  # Keep the one that has compiled its code.
-                site = site._replace(run=old.run)
-            snapshot = Snapshot(site)
-            snapshot.warm_up(service.method)
-            service.switch_to(snapshot)
-            self._loaded = stamp
+            if (stamp := self._stamp()) != self._loaded:
+                self._load(service)
+                self._loaded = stamp
+            service.snapshot.look_for_missing()
         except Exception as error:  # Whatever it is, operators must learn of it.
             service.problem = f"The gallery has changed, and cannot be loaded. {error}"
             self._loaded = None
+            if isinstance(error, EmptyGallery):  # All that the old one holds has been erased.
+                service.loaded = None
 
     @contextlib.contextmanager
     def watching(self, service: ConsoleService) -> Iterator[None]:
@@ -51,6 +49,14 @@ class Watcher:
             yield
         finally:
             stop.set()
+
+    def _load(self, service: ConsoleService) -> None:
+        site, old = self.open_site(), service.loaded
+        if old and model_of(site) == old.model:  # Keep the one that has compiled its code.
+            site = site._replace(run=old.run)
+        snapshot = Snapshot(site)
+        snapshot.warm_up(service.method)
+        service.switch_to(snapshot)
 
     def _stamp(self) -> object:
         """A folder gets a new index when a change is whole. A feature file is replaced."""

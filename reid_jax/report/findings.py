@@ -84,7 +84,9 @@ class Contest:
             return lead
         rival = self._baseline if self._baseline in rest else rest[0]
         gain = self._gain(best, rival)
-        lead += f", {self._against(best, rival)}"
+        # Methods that tie may differ from person to person, and so in their intervals.
+        alike = all(abs(self._gain(best, name)).max() < EQUAL for name in tied)
+        lead += f"{',' if alike else f', and {quoted(best)} is'} {self._against(best, rival)}"
         close = [name for name in rest if not is_clear(self._gain(best, name))]
         if close and is_clear(gain):
             lead += f", but not clearly better than {named(close, 'others', 'or')}"

@@ -35,8 +35,7 @@ def caveats(methods: Iterable[str]) -> str:
 
 
 def protocol_finding(sums: SumsByMethod, rows: Sequence[Row]) -> str:
-    protocol = next(name for name in TITLES if name in sums)
-    own = grouped(rows, "protocol")[protocol]
+    protocol, own = _by_interest(rows)[0]
     if protocol in ("fsp", "vsp"):
         views = "two or more views" if any(row["k"] > 1 for row in own) else "one view"
         setting = f"With {views} under the {TITLES[protocol]}"
@@ -49,7 +48,7 @@ def protocol_sections(
     sums: SumsByMethod, rows: Sequence[Row], summary: Sequence[Row]
 ) -> list[Section]:
     sections: list[Section] = []
-    for protocol, own in grouped(rows, "protocol").items():
+    for protocol, own in _by_interest(rows):
         title, most = TITLES[protocol], max(row["k"] for row in own)
         methods, featured = grouped(own, "method"), _contest(sums[protocol], own).featured
         note = f"{RERANKED * _is_reranked(own)}\n{caveats(methods)}".strip()
@@ -66,6 +65,17 @@ def protocol_sections(
         ]
         sections += [cmc, *_every_row(title, own, note, detail=True)]
     return sections
+
+
+def _by_interest(rows: Sequence[Row]) -> list[tuple[str, list[Row]]]:
+    """Return each protocol's rows, the finding's first. With one view, there is nothing to fuse."""
+
+    def place(item: tuple[str, list[Row]]) -> tuple[bool, int]:
+        protocol, own = item
+        is_idle = protocol in ("fsp", "vsp") and all(row["k"] == 1 for row in own)
+        return is_idle, list(TITLES).index(protocol)
+
+    return sorted(grouped(rows, "protocol").items(), key=place)
 
 
 def _is_reranked(rows: Sequence[Row]) -> bool:

@@ -47,6 +47,8 @@ FROM_VERSION_2 = (
         for column in ("name", "owner", "key", "person", "compares")
     ),
     "ALTER TABLE searches ADD COLUMN erased INTEGER NOT NULL DEFAULT 0",
+    "ALTER TABLE searches ADD COLUMN has_heartbeat INTEGER NOT NULL DEFAULT 1",
+    "UPDATE searches SET has_heartbeat = 0",  # Their pages did not say when they were in use.
     *(f"ALTER TABLE events ADD COLUMN {column} TEXT" for column in ("operator", "key")),
     "ALTER TABLE events ADD COLUMN correct INTEGER",
     "CREATE INDEX searches_by_key ON searches (key)",
@@ -93,12 +95,23 @@ class Log:
         found = self._query("SELECT id FROM searches WHERE key = ?", key)
         return found[0]["id"] if found else None
 
-    def find(self, text: str, count: int, skip: int = 0) -> tuple[list[sqlite3.Row], int]:
+    def began(self, search: int) -> float:
+        """Return when a search began, or 0 if it is erased or never was."""
+        return self._query("SELECT total(at) FROM searches WHERE id = ?", search)[0][0]
+
+    def revision(self) -> float:
+        """Return a number that changes when a search begins or is erased."""
+        return self._query("SELECT total(at) FROM searches")[0][0]
+
+    def find(
+        self, text: str, count: int, skip: int = 0, owner: str | None = None
+    ) -> tuple[list[sqlite3.Row], int]:
         """Return the newest searches with that number, or text in name or owner, and how many."""
         where = "NOT erased AND (?1 = '' OR id = ?1 OR holds(name, ?1) OR holds(owner, ?1))"
+        where += " AND (?2 IS NULL OR owner = ?2)"
         sql = f"SELECT id, at, name, owner FROM searches WHERE {where} ORDER BY id DESC"
-        ((total,),) = self._query(f"SELECT count(*) FROM searches WHERE {where}", text)
-        return self._query(f"{sql} LIMIT ?2 OFFSET ?3", text, count, skip), total
+        ((total,),) = self._query(f"SELECT count(*) FROM searches WHERE {where}", text, owner)
+        return self._query(f"{sql} LIMIT ?3 OFFSET ?4", text, owner, count, skip), total
 
     def studied(self) -> list[sqlite3.Row]:
         sql = "SELECT id, method, compares, owner FROM searches WHERE study AND NOT erased"
@@ -173,6 +186,8 @@ class Log:
                 for statement in (*VERSION_2 * (not version), *FROM_VERSION_2):
                     database.execute(statement)
                 database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+            if version == 1 and self._features:
+                self._mark_correct(self._features)
             database.execute("SELECT 1 FROM searches")  # It may be another kind of database.
         self._inode = os.stat(self.path).st_ino
 
@@ -202,6 +217,23 @@ class Log:
         for search, path in database.execute("SELECT id, path FROM searches").fetchall():
             sql = "UPDATE searches SET crop = ?, model = ? WHERE id = ?"
             database.execute(sql, (by_path.get(path), features.model, search))
+
+    def _mark_correct(self, features: FeatureSet) -> None:
+        """Version 1 did not note who was sought, nor which decisions were right."""
+        database, crops = self._database, features["gallery"]
+        queries = features.splits.get("query") or crops
+        if queries.path is None or queries.person is None:
+            return
+        sought = dict(zip(queries.path.tolist(), queries.person.tolist()))
+        for search, path in database.execute("SELECT id, path FROM searches").fetchall():
+            sql = "UPDATE searches SET person = ? WHERE id = ?"
+            database.execute(sql, (sought.get(path) or None, search))
+        rows = dict(zip(crop_ids(crops).tolist(), itertools.count()))
+        sql = "SELECT e.id, kind, person, e.crop FROM events e JOIN searches s ON s.id = search"
+        for event, kind, person, crop in database.execute(sql).fetchall():
+            if crop in rows:
+                correct = is_correct(kind, person, crops, rows[crop])
+                database.execute("UPDATE events SET correct = ? WHERE id = ?", (correct, event))
 
     def _query(self, sql: str, *values: object) -> list[sqlite3.Row]:
         with self._connected() as database:
@@ -237,6 +269,13 @@ def naming(crops: Crops, row: int, id: str) -> dict[str, Any]:
     """Return the columns by which an event names a crop."""
     vector = crops.features[row].astype("<f4").tobytes() if id.startswith(OF_VECTOR) else None
     return {"crop": id, "path": cell(crops.path, row), "features": vector}
+
+
+def is_correct(kind: str, sought: str | None, crops: Crops, row: int) -> bool | None:
+    """Judge a decision by the labels. As in scoring, a crop with none is someone else."""
+    if not sought or crops.person is None:
+        return None
+    return (cell(crops.person, row) == sought) == (kind == "confirm")
 
 
 def _holds(whole: str | None, part: str) -> bool:

@@ -8,7 +8,7 @@ import { operator } from "./requests.js";
 import { openScene } from "./scene.js";
 import { drawSearch } from "./search.js";
 import { drawSighting } from "./sighting.js";
-import { followAddress, go, onChange, poll, state } from "./state.js";
+import { followAddress, go, onChange, poll, startGlance, state } from "./state.js";
 import { drawPause } from "./study.js";
 
 const SCREENS = { picker: drawPicker, searches: drawSearches, search: drawSearch };
@@ -46,7 +46,10 @@ $("#notice").onclick = () => notify("");
 
 for (const dialog of $$("dialog")) {
   $(".close", dialog).onclick = () => dialog.close();
-  dialog.addEventListener("close", () => document.activeElement.closest("main:not([hidden]), header") || focusCard());
+  dialog.addEventListener("close", () => {
+    startGlance();
+    if (!document.activeElement.closest("main:not([hidden]), header")) focusCard();
+  });
 }
 
 addEventListener("popstate", () => {

@@ -43,7 +43,7 @@ export function drawSearches() {
       badge: String(id),
       captions: [name ?? `Search ${id}`, owner, new Date(at * 1000).toLocaleString([], { dateStyle: "short", timeStyle: "short" })],
       pick: () => go({ screen: "search", id }),
-      drop: !overview.study && [`Erase search ${id}`, () => ask(question, () => erase(id))],
+      drop: !overview.study && [`Erase search ${id}`, () => ask(question, () => erase(search))],
     });
   }));
 }

@@ -72,7 +72,7 @@ function drawRoute() {
 }
 
 function drawCameras() {
-  const { view: { place, status, study, hits, no_match: noMatch }, overview: { cameras } } = state;
+  const { view: { place, status, study, hits, missing, no_match: noMatch, can_undo: canUndo }, overview: { cameras } } = state;
   const statusOf = (name) => (Object.hasOwn(status, name) ? status[name] : "");
   const tabs = cameras.map(({ name, sightings }) => [name, cameraName(name), STATUS[statusOf(name)] ?? plural(sightings, "sighting")]);
   const open = cameras.filter(({ name }) => !statusOf(name)).length;
@@ -91,8 +91,10 @@ function drawCameras() {
   });
   $("[aria-current=true]", strip)?.scrollIntoView({ block: "nearest", inline: "center" });
 
-  $("#verdict").className = noMatch && open ? "doubt" : "";
-  $("#verdict").textContent = !open ? "Every camera is settled."
+  const isDone = !open && canUndo; // The query's own camera may be the only one.
+  $("#verdict").className = missing || (noMatch && !isDone) ? "doubt" : "";
+  $("#verdict").textContent = missing ? `Left out for a missing picture: ${plural(missing, "sighting")}.`
+    : isDone ? "Every camera is settled."
     : noMatch ? "No sure match: a stranger could come this near."
     : hits[0]?.match ? "Best first. A green edge marks a likely match."
     : "Best first. Choose a picture to confirm it.";

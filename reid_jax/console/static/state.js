@@ -2,10 +2,10 @@
 
 import { addressOf, queryOf, routeOf } from "./address.js";
 import { notify } from "./dom.js";
-import { NoReply, request, signed } from "./requests.js";
+import { NoReply, operator, request, signed } from "./requests.js";
 
 const POLL = 2000; // Milliseconds.
-const GLANCE = 350; // A list that a decision has brought up cannot have been judged sooner.
+const GLANCE = 350; // A list that has come into sight cannot have been judged sooner.
 
 // `view` is the server's description of the screen, and `open` the sighting that is shown over it.
 export const state = { overview: null, screen: null, view: null, open: null };
@@ -13,12 +13,14 @@ export const state = { overview: null, screen: null, view: null, open: null };
 const listeners = [];
 let queue = Promise.resolve();
 let waiting = 0;
-let decidedAt = -Infinity;
+let shownAt = -Infinity;
+let shownAddress = "";
 let isInDoubt = false; // A reply was lost, so the server may be ahead.
 let trouble = ""; // What the last poll found.
 
 // A listener is also told whether a decision brought the change about.
 export const onChange = (listener) => listeners.push(listener);
+export const startGlance = () => (shownAt = performance.now());
 export const isBusy = () => waiting > 0;
 const here = () => ({ screen: state.screen, id: state.view?.id, place: state.view?.place, open: state.open });
 
@@ -44,7 +46,8 @@ async function recover(error) {
 }
 
 function read({ screen, id, place = {} }) {
-  return request({ picker: "queries", searches: "searches", search: `searches/${id}` }[screen] + queryOf(place));
+  if (screen === "searches") return request(`searches${queryOf({ ...place, operator: operator() })}`);
+  return request((screen === "picker" ? "queries" : `searches/${id}`) + queryOf(place));
 }
 
 async function show({ screen, open = null }, view, { isStep = false, isDecision = false } = {}) {
@@ -54,9 +57,10 @@ async function show({ screen, open = null }, view, { isStep = false, isDecision 
   Object.assign(state, { screen, view, open });
   isInDoubt = false;
   const address = addressOf(here());
+  if (isDecision || address !== shownAddress) startGlance();
+  shownAddress = address;
   if (isStep && address !== (location.hash || "#")) history.pushState({ open }, "", address);
   else history.replaceState(history.state, "", address);
-  if (isDecision) decidedAt = performance.now();
   for (const listener of listeners) listener(isDecision);
 }
 
@@ -90,7 +94,7 @@ export function closeSighting() {
 
 // A decision is never queued, since it would fall on a list that the operator has not seen.
 function decide(task) {
-  if (isBusy() || performance.now() - decidedAt < GLANCE) return;
+  if (isBusy() || performance.now() - shownAt < GLANCE) return;
   notify("");
   return perform(task);
 }
@@ -108,8 +112,8 @@ export const start = (path, body) => decide(async () => {
   await show({ screen: "search" }, view, { isStep: !state.open, isDecision: true });
 });
 
-export const erase = (id) => perform(async () => {
-  await request(`searches/${id}`, { method: "DELETE" });
+export const erase = ({ id, at }) => perform(async () => {
+  await request(`searches/${id}?at=${at}`, { method: "DELETE" });
   await refresh();
 });
 
@@ -134,11 +138,12 @@ export async function poll() {
   if (found || trouble || isInDoubt) notify((trouble = found));
   if (!status) return;
   if (!view) return followAddress();
-  if (isInDoubt || status.version !== state.overview.version || status.revision !== (view.revision ?? null)) {
+  const hasChanged = "revision" in view && status.revision !== view.revision;
+  if (isInDoubt || hasChanged || status.version !== state.overview.version) {
     perform(async () => {
       state.overview = await request("overview");
       await refresh();
-      decidedAt = performance.now();
+      startGlance();
     });
   }
 }

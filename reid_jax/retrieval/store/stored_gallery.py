@@ -35,6 +35,10 @@ if TYPE_CHECKING:
 LOG = "console.sqlite"
 
 
+class EmptyGallery(UserError):
+    """It has no crops to search."""
+
+
 class StoredGallery:
     def __init__(self, folder: files.PathLike) -> None:
         if files.is_remote(folder):
@@ -192,7 +196,7 @@ class StoredGallery:
         """Return the gallery as it is now, ready to search. A model brings its GRUs."""
         current = self._index()
         if not len(current.searched["id"]):
-            raise UserError(f"{self.folder} has no crops to search. Add some.")
+            raise EmptyGallery(f"{self.folder} has no crops to search. Add some.")
         if model and "backbone" in model.stages and model.embedder.fingerprint != current.model:
             if self.own.in_its_precision(model) is not model:
                 raise UserError(f"{self.folder} is in int8. Search with its own `.model`.")
