@@ -178,10 +178,10 @@ def _search(service: ConsoleService, query: Query) -> dict[str, Any]:
     snapshot, camera, taken_by = service.snapshot, query.camera or None, query.query_camera or None
     if query.method:
         check_choice("method", query.method, service.methods(snapshot))
-    if query.box and len(query.images) > 1:
+    box = boxes.typed(query.box) if query.box else None
+    if box and len(query.images) > 1:
         raise UserError("A box applies to one photo. Send only that one.")
     notes: list[str] = []
-    box = boxes.typed(query.box) if query.box else None
     choice = Choice(service.detector, box=box, say=notes.append)
     views, _ = query_of(snapshot.site, list(map(uploads.read, query.images)), choice, taken_by)
     search = Search(

@@ -110,7 +110,7 @@ class Snapshot:
         return row
 
     def missing(self, camera: str | None) -> int:
-        """Count the sightings of a camera, or of all, that were found to have lost their picture."""
+        """Count the sightings of a camera, or of all, whose pictures were found missing."""
         cameras = self.gallery.crops.camera[list(self.gallery.gone)]
         return len(cameras) if camera is None else int((cameras == camera).sum())
 
