@@ -112,9 +112,8 @@ def test_the_next_camera_opens_at_its_top_and_the_crops_come_first(desk, device)
         expect(operator[part]).to_be_in_viewport(ratio=0.99)
     for picture in ("#query", "#search .card img >> nth=0", "#route .confirmed img"):
         expect(operator[picture]).to_have_js_property("naturalWidth", 128)
-    expect(operator["#route .confirmed"]).to_contain_text(
-        f"…{CAMERAS[1][-3:]}"
-    )  # Names may differ only there.
+    ending = CAMERAS[1][-3:]  # Names may differ only there.
+    expect(operator["#route .confirmed"]).to_contain_text(f"…{ending}")
     size = device["viewport"]
     assert operator["#search .grid"].bounding_box()["height"] > 0.55 * size["height"]
     assert operator.page.evaluate("document.documentElement.scrollWidth") == size["width"]
@@ -139,6 +138,22 @@ def test_no_key_makes_a_decision_that_was_not_meant(desk):
     operator.press("Enter")  # Its card is out of sight.
     expect(operator[":focus"]).to_be_in_viewport(ratio=0.9)
     assert desk.decisions() == []
+
+
+def test_a_second_enter_does_not_fall_on_the_list_that_the_first_one_opened(desk):
+    operator = desk.operator()
+    for keys in (["s", "Enter"], ["r", "Enter"], ["v", "Escape"], ["]"], ["."]):
+        operator.press(*keys[:-1])
+        operator.press(keys[-1], "Enter", looks=False)
+        operator.settle()
+        assert desk.decisions() == [], keys
+    operator.press("v")
+    operator["#sighting-reject"].focus()
+    operator.press("Enter", "Enter", looks=False)
+    assert desk.decisions() == ["reject"]
+    operator.settle()
+    operator.press("Enter")
+    assert desk.decisions() == ["reject", "confirm"]
 
 
 def test_a_held_or_doubled_key_decides_once(desk):
@@ -363,6 +378,7 @@ def test_a_search_starts_from_a_person_in_a_photo_or_from_a_box(desk, device, tm
                 "y": box["y"] + 2 * share * box["height"],
             }
             protocol.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": [point]})
+        operator.page.wait_for_timeout(200)  # Chromium swallows the tap that follows a flick.
         protocol.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
         expect(operator["#drawn"]).to_be_visible()
     else:
@@ -395,7 +411,7 @@ def test_a_study_is_paused_by_a_key_and_by_leaving(desk):
     operator = desk.operator()
     operator.press("p", "x", "m")
     expect(operator["#paused"]).to_be_visible()
-    operator.press("Enter")
+    operator.press("Enter", "Enter", looks=False)
     expect(operator["#paused"]).to_be_hidden()
     operator.settle()
     operator.press("x", "a", "q")  # A study has no list of all cameras.
@@ -412,20 +428,9 @@ def test_after_a_random_walk_the_screen_the_export_and_the_log_agree(desk, devic
         seen = [CAMERAS[0], *(camera for kind, camera, _ in meant if kind == "confirm")]
         return absent | dict.fromkeys(seen, "seen")
 
-    kinds = [
-        "confirm",
-        "reject",
-        "absent",
-        "undo",
-        "camera",
-        "all",
-        "page",
-        "method",
-        "back",
-        "reload",
-    ]
-    counts = [4, 5, 6, 3, 3, 2, 2, 2, 2, 1]
-    for kind in rng.sample(kinds, sum(counts), counts=counts):
+    counts = {"confirm": 4, "reject": 5, "absent": 6, "undo": 3, "camera": 3}
+    counts |= {"all": 2, "page": 2, "method": 2, "back": 2, "reload": 1}
+    for kind in rng.sample(list(counts), sum(counts.values()), counts=counts.values()):
         screen, gallery = operator.screen(), desk.site.gallery
         if rng.random() < 0.2:
             operator.cut_next_reply()
