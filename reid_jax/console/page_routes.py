@@ -1,7 +1,9 @@
 """The routes that only the console's own page uses. They change with it."""
 
+import os
 from typing import Annotated, Any
 
+from anyio import CapacityLimiter, to_thread
 from fastapi import APIRouter, Form, Query, Response, UploadFile
 from fastapi.responses import HTMLResponse, JSONResponse
 
@@ -24,6 +26,8 @@ class Crop(Signed):
 
 def page_routes(service: ConsoleService) -> APIRouter:
     routes = APIRouter(include_in_schema=False)
+    # More threads than cores would get the interpreter in no order, and leave some clicks waiting.
+    clicks = CapacityLimiter(max(2, os.cpu_count() or 1))
 
     @routes.get("/api/status")
     def status(search: Count | None = None) -> Response:
@@ -77,8 +81,9 @@ def page_routes(service: ConsoleService) -> APIRouter:
         return JSONResponse(service.describe(number, place))
 
     @routes.post("/api/searches/{number}/events")
-    def act(number: Number, action: Action) -> Response:
-        return JSONResponse(service.act(number, action))
+    async def act(number: Number, action: Action) -> Response:
+        turns = None if action.kind == "method" else clicks  # A method is slow at its first use.
+        return JSONResponse(await to_thread.run_sync(service.act, number, action, limiter=turns))
 
     @routes.delete("/api/searches/{number}")
     def erase(number: Number, at: float) -> Response:

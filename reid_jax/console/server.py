@@ -1,5 +1,6 @@
 """Puts the console's parts together, and listens."""
 
+import gc
 import os
 import socket
 import threading
@@ -49,6 +50,7 @@ def listen(host: str, port: int) -> socket.socket:
 
 def http_server(service: ConsoleService, access: Access) -> uvicorn.Server:
     app = create_app(service, access)
+    gc.freeze()  # Or each full collection walks all of JAX's modules, while every click waits.
     return uvicorn.Server(uvicorn.Config(app, log_level="warning", lifespan="off", ws="none"))
 
 

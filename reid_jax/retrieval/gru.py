@@ -35,6 +35,7 @@ class Gru:
         else:
             self.model = GruFusion(card["width"])
             self.variables = jax.device_put({"params": stored.variables["params"]})
+        self._start = functools.cache(self.model.start)  # Making zeros takes as long as a step.
 
     def method(self, repeat: bool | None = None) -> Method:
         """The paper's GRU repeats each gallery crop, and the residual GRU does better without."""
@@ -47,7 +48,7 @@ class Gru:
         for features in views:
             fused = []
             for index, batch in enumerate(padded_batches(self._prepared(features), BATCH_SIZES)):
-                state = states.get(index) or self.model.start(*batch.shape)
+                state = states.get(index) or self._start(*batch.shape)
                 states[index], output = _update(self.model, self.variables, state, batch)
                 fused.append(output)
             yield np.concatenate(fused)[: len(features)]

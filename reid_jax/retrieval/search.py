@@ -209,7 +209,7 @@ class Search:
 
 def cell(column: np.ndarray | None, row: int) -> Any:
     """Return a column's entry as JSON and SQLite take it: None where it is unknown."""
-    value = None if column is None else column[row].item()
+    value = None if column is None else column.item(row)
     return None if value == "" or (isinstance(value, float) and math.isnan(value)) else value
 
 
