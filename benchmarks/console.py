@@ -84,7 +84,7 @@ print(f"{len(gallery.crops):,} crops of width {gallery.crops.features.shape[1]}"
 print_header(
     "method",
     "search",
-    "first search, s",
+    "start-up, s",
     "median, ms",
     "95th, ms",
     "8 at once: 95th, ms",

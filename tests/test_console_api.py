@@ -159,6 +159,25 @@ def test_uploads_are_decoded_in_turn_and_hold_up_no_click(client, crops, monkeyp
     assert statuses == [429, *[200] * len(routes)] and len(threads) == 1
 
 
+def test_a_slow_click_does_not_keep_the_turn(client, monkeypatch):
+    entered, proceed, describe = threading.Event(), threading.Event(), client.service.describe
+
+    def slowly(number):
+        if number == 1:
+            entered.set()
+            assert proceed.wait(30)
+        return describe(number)
+
+    monkeypatch.setattr(client.service, "describe", slowly)
+    request = {"json": {"id": client.service.snapshot.query_ids.item(0)}, "headers": BEARER}
+    with listening(client.service) as address, ThreadPoolExecutor() as pool:
+        slow = pool.submit(httpx.post, f"{address}api/searches", **request, timeout=30)
+        assert entered.wait(30)
+        assert httpx.post(f"{address}api/searches", **request, timeout=20).json()["id"] == 2
+        proceed.set()
+        assert slow.result().json()["id"] == 1
+
+
 def test_serve_is_private_and_follows_its_gallery(run, people, tmp_path):
     stored = StoredGallery(tmp_path / "site")
     stored.add(people / "gate", model=run)

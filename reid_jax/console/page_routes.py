@@ -1,9 +1,9 @@
 """The routes that only the console's own page uses. They change with it."""
 
-import os
+import asyncio
+from collections.abc import Callable
 from typing import Annotated, Any
 
-from anyio import CapacityLimiter, to_thread
 from fastapi import APIRouter, Form, Query, Response, UploadFile
 from fastapi.responses import HTMLResponse, JSONResponse
 
@@ -14,6 +14,10 @@ from reid_jax.console.service import ConsoleService
 from reid_jax.data import images
 from reid_jax.errors import NotFound, UserError
 from reid_jax.footage.scenes import Scene
+
+# Clicks take turns, since one ranking fills the cores. A slow one, such as a method's first use,
+# holds up the next for this long at most.
+TURN_SECONDS = 0.25
 
 InAddress = Annotated[Place, Query()]
 
@@ -26,8 +30,13 @@ class Crop(Signed):
 
 def page_routes(service: ConsoleService) -> APIRouter:
     routes = APIRouter(include_in_schema=False)
-    # More threads than cores would get the interpreter in no order, and leave some clicks waiting.
-    clicks = CapacityLimiter(max(2, os.cpu_count() or 1))
+    turn = asyncio.Lock()
+
+    async def click(work: Callable[[], dict[str, Any]]) -> Response:
+        async with turn:
+            answer = asyncio.create_task(asyncio.to_thread(work))
+            await asyncio.wait([answer], timeout=TURN_SECONDS)
+        return JSONResponse(await answer)
 
     @routes.get("/api/status")
     def status(search: Count | None = None) -> Response:
@@ -65,8 +74,8 @@ def page_routes(service: ConsoleService) -> APIRouter:
         return JSONResponse(service.searches(text, Place(page=page), operator))
 
     @routes.post("/api/searches")
-    def start(request: Start) -> Response:
-        return JSONResponse(service.describe(service.start(request)))
+    async def start(request: Start) -> Response:
+        return await click(lambda: service.describe(service.start(request)))
 
     @routes.post("/api/uploads")
     async def upload(crop: Annotated[Crop, Form()]) -> Response:
@@ -82,8 +91,7 @@ def page_routes(service: ConsoleService) -> APIRouter:
 
     @routes.post("/api/searches/{number}/events")
     async def act(number: Number, action: Action) -> Response:
-        turns = None if action.kind == "method" else clicks  # A method is slow at its first use.
-        return JSONResponse(await to_thread.run_sync(service.act, number, action, limiter=turns))
+        return await click(lambda: service.act(number, action))
 
     @routes.delete("/api/searches/{number}")
     def erase(number: Number, at: float) -> Response:
