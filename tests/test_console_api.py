@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote
 
@@ -18,11 +19,13 @@ from fastapi.testclient import TestClient
 from PIL import Image
 
 from reid_jax import StoredGallery
-from reid_jax.console import guard
+from reid_jax.console import guard, service
 from reid_jax.console.access import Access
 from reid_jax.console.api import Answer
 from reid_jax.console.server import create_app
 from reid_jax.data import images
+from reid_jax.errors import UserError
+from reid_jax.footage import detectors
 from reid_jax.retrieval.site import open_site
 
 
@@ -157,6 +160,23 @@ def test_uploads_are_decoded_in_turn_and_hold_up_no_click(client, crops, monkeyp
 
         list(pool.map(post, routes))
     assert statuses == [429, *[200] * len(routes)] and len(threads) == 1
+
+
+def test_a_detector_that_failed_to_load_is_tried_again_only_later(client, monkeypatch):
+    tries = []
+
+    def offline(*_):
+        tries.append(1)
+        raise UserError("No network.")
+
+    def problem():
+        photo = images.encode(Image.new("RGB", (800, 600)))
+        return body(client.post("/api/scenes/people", files={"image": photo}))["problem"]
+
+    monkeypatch.setattr(detectors, "load", offline)
+    assert [problem(), problem(), len(tries)] == ["No network.", "No network.", 1]
+    monkeypatch.setattr(service, "monotonic", lambda: time.monotonic() + service.RETRY_SECONDS)
+    assert [problem(), len(tries)] == ["No network.", 2]
 
 
 def test_a_slow_click_does_not_keep_the_turn(client, monkeypatch):

@@ -129,6 +129,7 @@ def test_a_participant_sees_no_name_and_no_arm(console):
     client = console()
     assert "first needs a confirmation" in client.get("/study").text
     state = decide(client, start(client), "confirm")
+    assert "image/svg" not in client.get("/study").text  # One arm gives nothing to plot.
     shown = [f"/api/crops/{state['hits'][0]['id']}", "/api/queries", "/api/searches"]
     for number in (1, 2):
         shown += [f"/api/searches/{number}{end}" for end in ("", "/export", "/export?format=json")]

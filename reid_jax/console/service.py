@@ -2,7 +2,8 @@
 
 import contextlib
 import functools
-from typing import Any
+from time import monotonic
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -21,7 +22,11 @@ from reid_jax.retrieval.pictures import checksum_of
 from reid_jax.retrieval.search import PAGE, cell
 from reid_jax.retrieval.site import Site
 
+if TYPE_CHECKING:
+    from reid_jax.footage.detectors import Detector
+
 RECENT_SEARCHES, SEARCHES_PAGE = 12, 24
+RETRY_SECONDS = 600
 
 
 class Stale(UserError):
@@ -42,7 +47,8 @@ class ConsoleService:
         """With no `method`, a search takes its query's default. `detector` is a name and size."""
         site.gallery.rankers.method(method or site.gallery.default_method)
         self.method, self.study, self.log = method, study, site.log(log)
-        self.detector = functools.cache(lambda: self.snapshot.site.detector(*detector))
+        self._load_detector = functools.cache(lambda: self.snapshot.site.detector(*detector))
+        self._detector_fault, self._retry_at = "", 0.0
         self.problem: str | None = None  # Why the gallery's latest change could not be loaded.
         self.loaded: Snapshot | None  # None while the gallery is empty.
         self.switch_to(Snapshot(site))
@@ -52,6 +58,15 @@ class ConsoleService:
         if (snapshot := self.loaded) is None:
             raise UserError(self.problem)
         return snapshot
+
+    def detector(self) -> "Detector":
+        """Where the network is shut, each try to download it would hold up every upload."""
+        if monotonic() >= self._retry_at:
+            try:
+                return self._load_detector()
+            except UserError as error:
+                self._detector_fault, self._retry_at = str(error), monotonic() + RETRY_SECONDS
+        raise UserError(self._detector_fault)
 
     def switch_to(self, snapshot: Snapshot) -> None:
         self.log.follow(snapshot.gallery)

@@ -104,11 +104,13 @@ def sections(pairs: Sequence[tuple[Arm, Arm]]) -> list[Section]:
         found += [
             Table(title, ["arm", "searches", "abandoned", *MEASURES], overall),
             Table(f"{title}, by step", ["arm", "step", *MEASURES], rows),
-            Plot(
-                "Time with fusion over time without", "step", "ratio", {pair[0].name: _line(ratios)}
-            ),
-            Plot("List length", "step", "crops", lengths),
         ]
+        if ratios:
+            line = {pair[0].name: _line(ratios)}
+            found += [
+                Plot("Time with fusion over time without", "step", "ratio", line),
+                Plot("List length", "step", "crops", lengths),
+            ]
     return found
 
 

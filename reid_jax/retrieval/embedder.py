@@ -164,6 +164,8 @@ class Embedder:
         plan = self.engine.plan(
             read, count, None if cameras is None else as_labels(np.asarray(cameras))
         )
+        if count <= plan.rows_per_part:  # Each new thread would keep a large picture's memory.
+            return plan.embed(0)
         pool = ThreadPoolExecutor(plan.threads)
         try:
             with progress_bar("embedding", count, "image") as bar:
