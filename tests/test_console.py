@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from anyio.from_thread import start_blocking_portal
 from conftest import cli
 from consoles import (
     act,
@@ -124,7 +125,8 @@ def test_a_request_that_is_sent_again_takes_effect_once(client):
     state = start(client, key="first")
     assert start(client, key="first") == state
     state = decide(client, decide(client, state, "confirm"), "confirm")
-    with ThreadPoolExecutor(4) as pool:
+    # One event loop, as in the server. The test client would give each request its own.
+    with start_blocking_portal() as client.portal, ThreadPoolExecutor(4) as pool:
         replies = list(pool.map(lambda _: act(client, state, "undo", key="same"), range(4)))
     assert replies == [replies[0]] * 4 and len(decisions(client)) == 1
     assert send(client, state, "undo").status_code == 409 and len(decisions(client)) == 1
