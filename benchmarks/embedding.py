@@ -28,7 +28,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 sys.modules["openvino_telemetry"] = None  # OpenVINO runs without it.
 
 IMAGES = {"osnet_x0_25": 1024, "osnet_ain_x1_0": 192, "resnet50": 128}
-CORES = len(os.sched_getaffinity(0))
+CORES = os.process_cpu_count()
 MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
 SCALE, SHIFT = (np.tile(each, (128, 1)) for each in (1 / 255 / STD, MEAN / STD))
 

@@ -59,7 +59,7 @@ def main():
         parser.error(f"{args.root} does not exist")
 
     os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
-    report = {"device": device_kind(), "cpu_cores": len(os.sched_getaffinity(0))}
+    report = {"device": device_kind(), "cpu_cores": os.process_cpu_count()}
     if report["device"] == "cpu" and not args.rehearse:
         parser.error("JAX finds no accelerator. Install the `cuda` extra, or add --rehearse")
     failed, began = [], time.perf_counter()

@@ -105,7 +105,7 @@ def speed(args):
                 ("tf.data, a folder", LOADERS["decoded"]): partial(feed_rate, plain, 60),
             }
             for kind, work in LOADERS.items():
-                for workers in (0, len(os.sched_getaffinity(0))):
+                for workers in (0, os.process_cpu_count()):
                     name = f"DataLoader, {workers} worker(s)"
                     sides[name, work] = partial(loader_rate, kind, workers)
             for feed in (ready, plain):  # Import TensorFlow, and trace.

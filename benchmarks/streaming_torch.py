@@ -3,6 +3,7 @@
 The loader is spared its sampler, whose batches are drawn already, and its workers' start.
 """
 
+import multiprocessing
 import sys
 import time
 
@@ -52,6 +53,7 @@ def rate(kind, workers):
     return count / (time.perf_counter() - start)
 
 
+multiprocessing.set_start_method("fork")  # Any other would run this script again in each worker.
 for line in sys.stdin:
     kind, workers = line.split()
     print(rate(kind, int(workers)), flush=True)

@@ -164,8 +164,9 @@ def torch_jobs(args):
             return self.transform(Image.open(f"{args.folder}/{row}.jpg").convert("RGB")), row // 4
 
     def loader(crops, batches):
-        workers = min(len(os.sched_getaffinity(0)), 16) if gpu else 1
+        workers = min(os.process_cpu_count(), 16) if gpu else 1
         options = {"num_workers": workers, "pin_memory": gpu, "persistent_workers": True}
+        options["multiprocessing_context"] = "fork"  # A local class cannot be pickled.
         return torch.utils.data.DataLoader(crops, batch_sampler=batches.tolist(), **options)
 
     table = np.stack([Image.open(f"{args.folder}/{row}.jpg") for row in range(IMAGES)])

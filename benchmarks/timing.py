@@ -59,7 +59,7 @@ def print_row(*cells):
 
 
 def print_header(*names):
-    print(f"\n{len(os.sched_getaffinity(0))} CPU cores\n")
+    print(f"\n{os.process_cpu_count()} CPU cores\n")
     print_row(*names)
     print_row(*["---"] * len(names))
 

@@ -32,11 +32,11 @@ trap 'rm -f "$archive"' EXIT
 run git -C "$(dirname "$0")/.." archive --output="$archive" HEAD
 run gcloud compute tpus tpu-vm scp "$archive" "$tpu:reid-jax.tar" "${where[@]}"
 
-# TPU images have an older Python than the project needs, so uv brings one.
+# TPU images have an older Python than the project needs, so uv brings that of .python-version.
 install="set -e
 mkdir -p reid-jax && tar -xf reid-jax.tar -C reid-jax && cd reid-jax
 python3 -m pip install --quiet --user uv
-python3 -m uv venv --allow-existing --python 3.12 .venv
+python3 -m uv venv --allow-existing .venv
 python3 -m uv pip install --python .venv/bin/python --editable '.[gcs]' 'jax[tpu]'"
 run gcloud compute tpus tpu-vm ssh "$tpu" "${where[@]}" --command="$install"
 

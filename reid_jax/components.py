@@ -4,6 +4,7 @@ A name is a short one from a table, or an import path. Only modules that the use
 imported, so a stored model cannot run code of its own choosing.
 """
 
+import annotationlib
 import ast
 import functools
 import importlib
@@ -14,11 +15,11 @@ import sys
 import types
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, NamedTuple, TypeAlias
+from typing import Annotated, Any, NamedTuple
 
 from reid_jax.errors import UserError
 
-Component: TypeAlias = Annotated[str, "component"]
+type Component = Annotated[str, "component"]
 
 _SPELLING = re.compile(r"\s*(?:([\w.-]+)[.:])?(\w+)\s*(\(.*\))?\s*", re.DOTALL)
 _allowed: dict[str, types.ModuleType] = {}
@@ -40,7 +41,7 @@ class Part:
     arguments: dict[str, Any]
 
     def __call__(self, *inputs: Any, **offered: Any) -> Any:
-        signature = inspect.signature(self.target)
+        signature = signature_of(self.target)
         taken = {k: v for k, v in offered.items() if k in signature.parameters} | self.arguments
         try:
             signature.bind(*inputs, **taken)
@@ -51,7 +52,7 @@ class Part:
             ) from None
         return self.target(*inputs, **taken)
 
-    def made(self, **offered: Any) -> "Part":
+    def made(self, **offered: Any) -> Part:
         """Call a class or a factory, and return its product as a part in turn."""
         return Part(self.label, self.name, self(**offered), {})
 
@@ -61,7 +62,12 @@ class Part:
 
     def takes(self, name: str) -> bool:
         calls = [self.target, *[_unwrapped(self.target).__call__] * self.is_class]
-        return any(name in inspect.signature(call).parameters for call in calls)
+        return any(name in signature_of(call).parameters for call in calls)
+
+
+def signature_of(target: Callable[..., Any]) -> inspect.Signature:
+    """A user's annotations may name what only a type checker imports."""
+    return inspect.signature(target, annotation_format=annotationlib.Format.FORWARDREF)
 
 
 def parse(text: str) -> Name:
@@ -71,7 +77,7 @@ def parse(text: str) -> Name:
         arguments = {each.arg: ast.literal_eval(each.value) for each in call.keywords}
         if not (call.args or None in arguments) and isinstance(call.func, ast.Name):
             return Name(module, attribute, arguments)
-    except (AttributeError, SyntaxError, ValueError):
+    except AttributeError, SyntaxError, ValueError:
         pass
     raise UserError(
         f"{text!r} names no component. Write NAME or MODULE:NAME, with any arguments by name and "
@@ -90,7 +96,7 @@ def find(what: str, text: str, table: Mapping[str, Any], reserved: tuple[str, ..
     target = imported(name) if name.module else table[name.attribute]
     arguments = {key: value for key, value in name.arguments.items() if key not in reserved}
     try:
-        inspect.signature(target).bind_partial(**arguments)
+        signature_of(target).bind_partial(**arguments)
     except TypeError as error:
         raise UserError(f"{what} is {text}: {error}. Correct it.") from None
     return Part(f"{what} {text}", name.attribute, target, arguments)

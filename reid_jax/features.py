@@ -46,10 +46,10 @@ class Crops:
     def __len__(self) -> int:
         return len(self.features)
 
-    def __getitem__(self, rows: Rows) -> "Crops":
+    def __getitem__(self, rows: Rows) -> Crops:
         return Crops(**{name: column[rows] for name, column in self.columns().items()})
 
-    def __add__(self, other: "Crops") -> "Crops":
+    def __add__(self, other: Crops) -> Crops:
         """Join two sets of crops, keeping the columns that both have."""
         ours, theirs = self.columns(), other.columns()
         return Crops(
@@ -65,11 +65,11 @@ class Crops:
             raise UserError("These crops have no `_person` array, and this step needs labels.")
         return self.person
 
-    def checked(self, prefix: str = "The crops' `") -> "Crops":
+    def checked(self, prefix: str = "The crops' `") -> Crops:
         """Return the crops with every array converted, or say what is wrong with one."""
         return _checked(self.columns(), prefix)
 
-    def anonymous(self) -> "Crops":
+    def anonymous(self) -> Crops:
         """Return what a fusion method may see: no person, and no path that could name one."""
         return Crops(self.features, self.camera, time=self.time)
 

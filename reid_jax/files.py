@@ -10,7 +10,7 @@ import shutil
 import time
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from etils import epath
 
@@ -19,7 +19,7 @@ from reid_jax.errors import UserError, check_version
 
 os.environ.setdefault("EPATH_USE_TF", "false")  # Reach gs:// through gcsfs, not TensorFlow.
 
-Path: TypeAlias = epath.Path
+type Path = epath.Path
 PathLike = str | os.PathLike
 LOCK = ".lock"
 VISIBLE_SECONDS = 90.0  # NFS trusts what it knows of a folder for up to 60, by default.
@@ -32,8 +32,8 @@ def is_remote(path: PathLike) -> bool:
 def absolute(path: PathLike) -> Path:
     if is_remote(path):
         buckets.filesystem()
-        return Path(path)
-    return Path(os.path.abspath(os.path.expanduser(path)))
+        return epath.Path(path)
+    return epath.Path(os.path.abspath(os.path.expanduser(path)))
 
 
 def cache_folder(name: str) -> Path:

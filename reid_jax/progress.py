@@ -51,7 +51,7 @@ class LoggedProgress:
 @contextlib.contextmanager
 def progress_bar(
     title: str, total: int, unit: str, initial: int = 0
-) -> Iterator["tqdm | LoggedProgress"]:
+) -> Iterator[tqdm | LoggedProgress]:
     """Give a terminal a bar with the time left, and a log plain lines. Quick jobs show nothing."""
     if not sys.stderr.isatty():
         yield LoggedProgress(title, total, initial)

@@ -9,13 +9,11 @@ import re
 import typing
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from reid_jax import components
 from reid_jax.components import Component
 from reid_jax.errors import UserError
-
-T = TypeVar("T")
 
 Values = dict[str, Any]  # Settings by name, with a dictionary for each section.
 KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
@@ -26,7 +24,7 @@ hints: Callable[[Any], dict[str, Any]] = functools.cache(
 )
 
 
-def build(kind: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
+def build[T](kind: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
     """Make a dataclass, and those nested in it. Settings that are absent keep their defaults."""
     for name in set(values) - set(hints(kind)):
         raise unknown(prefix + name, [prefix + each for each in hints(kind)])
@@ -129,6 +127,6 @@ def components_in(kind: type, flat: Mapping[str, Any]) -> Iterator[str]:
             yield from filter(None, value if is_list(hint) else [value])
 
 
-def part(kind: type[T], settings: object) -> T:
+def part[T](kind: type[T], settings: object) -> T:
     """Return the fields of a base class, out of settings that extend it."""
     return kind(**{name: getattr(settings, name) for name in hints(kind)})

@@ -88,8 +88,9 @@ def test_the_page_of_a_loss_a_head_and_an_augmentation(tmp_path, capsys):
     serve = [*PROGRAM, "serve", *model, "--port", "0", "--allow-import", "idea"]
     with subprocess.Popen(serve, stdout=subprocess.PIPE, text=True) as server:
         try:
-            address = re.search(r"http://[\w.:]+", server.stdout.readline())[0]
-            assert len(json.load(urlopen(f"{address}/api/overview"))["cameras"]) == 5
+            address = re.search(r"http://\S+", server.stdout.readline())[0]
+            overview = json.load(urlopen(address.replace("?", "api/overview?")))
+            assert len(overview["cameras"]) == 5
         finally:
             server.terminate()
 
@@ -264,6 +265,15 @@ def test_a_key_follows_the_code_that_runs_and_a_fingerprint_the_code_that_traine
     assert "own workdir" in refusal(
         "run", "own.py", "--config.backbone.weights=run", "--workdir=run"
     )
+
+
+def test_annotations_may_name_what_only_a_type_checker_imports(tmp_path):
+    (tmp_path / "typed.py").write_text(
+        "def double(x: Array, train: bool) -> Array: return 2 * x if train else x\n"
+        "def get_config(recipe: Recipe): return {'recipe': recipe, 'backbone': {'head': double}}"
+    )
+    head = components.find("head", plan("typed.py", "demo")[0].config.backbone.head, {})
+    assert head.takes("train") and head(3, train=True, labels=None) == 6
 
 
 def test_an_allowed_module_does_not_lend_what_it_imports(tmp_path):

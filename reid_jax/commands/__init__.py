@@ -42,7 +42,7 @@ VERBS = (
 )
 
 
-def _report_unraisable(unraisable: "sys.UnraisableHookArgs") -> None:
+def _report_unraisable(unraisable: sys.UnraisableHookArgs) -> None:
     # After a checkpoint fails, each of its writes still in flight reports that Orbax has left.
     if str(unraisable.exc_value) != "Event loop is closed":
         sys.__unraisablehook__(unraisable)

@@ -87,7 +87,7 @@ def execute(args: argparse.Namespace) -> None:
     args.action(StoredGallery(args.folder), args)
 
 
-def _add(gallery: "StoredGallery", args: argparse.Namespace) -> None:
+def _add(gallery: StoredGallery, args: argparse.Namespace) -> None:
     """Make or extend a gallery."""
     flags = {name: getattr(args, name) for name in ADDING}
     added = gallery.add(*args.sources, **flags, report=_report)
@@ -96,7 +96,7 @@ def _add(gallery: "StoredGallery", args: argparse.Namespace) -> None:
         raise UserError(f"Could not add {listed(faults)}.{rest}")
 
 
-def _report(added: "Added") -> None:
+def _report(added: Added) -> None:
     from reid_jax.progress import note
 
     if added.fault:
@@ -110,7 +110,7 @@ def _report(added: "Added") -> None:
     print(*added.notes, summary, sep="\n", flush=True)
 
 
-def _list(gallery: "StoredGallery", args: argparse.Namespace) -> None:
+def _list(gallery: StoredGallery, args: argparse.Namespace) -> None:
     """Print a gallery's crops, or every box of one video."""
     from reid_jax import files
 
@@ -128,18 +128,18 @@ def _list(gallery: "StoredGallery", args: argparse.Namespace) -> None:
         print(files.csv_text([COLUMNS, *(list(as_text(row).values()) for row in rows)]), end="")
 
 
-def _remove(gallery: "StoredGallery", args: argparse.Namespace) -> None:
+def _remove(gallery: StoredGallery, args: argparse.Namespace) -> None:
     """Erase the crops that meet every condition given."""
     count = gallery.remove(before=args.before, **{name: getattr(args, name) for name in SELECTORS})
     print(f"Erased {count:,} crops.")
 
 
-def _embed(gallery: "StoredGallery", args: argparse.Namespace) -> None:
+def _embed(gallery: StoredGallery, args: argparse.Namespace) -> None:
     """Embed every crop again with another model or precision. Ids and the console's log stay."""
     print(f"Embedded {gallery.embed(args.model, args.precision):,} crops.")
 
 
-def _people(gallery: "StoredGallery", args: argparse.Namespace) -> None:
+def _people(gallery: StoredGallery, args: argparse.Namespace) -> None:
     """Group the crops into people, and print their sightings. DIR may also be a feature file."""
     from reid_jax.features import FeatureSet
     from reid_jax.retrieval.sightings import sightings_in_file

@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--track", metavar="TRACK", help="only the person of this track")
 
 
-def show(people: Sequence[Sequence["Sighting"]], args: argparse.Namespace) -> None:
+def show(people: Sequence[Sequence[Sighting]], args: argparse.Namespace) -> None:
     from reid_jax import files
     from reid_jax.labels import label
     from reid_jax.progress import note
@@ -41,7 +41,7 @@ def show(people: Sequence[Sequence["Sighting"]], args: argparse.Namespace) -> No
     print(files.csv_text([list(rows[0][0]), *cells]), end="")
 
 
-def _by_track(sightings: Sequence["Sighting"]) -> list[dict[str, Any]]:
+def _by_track(sightings: Sequence[Sighting]) -> list[dict[str, Any]]:
     """Return each track's first crop, with the track's own times and its number of crops."""
     tracks: dict[object, dict[str, Any]] = {}
     for crop in sightings:

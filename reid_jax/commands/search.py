@@ -96,7 +96,7 @@ def _box(text: str) -> tuple[float, ...]:
         raise argparse.ArgumentTypeError(str(error)) from None
 
 
-def _write_strip(path: str, queries: list["Image"], gallery: "Gallery", hits: list["Hit"]) -> None:
+def _write_strip(path: str, queries: list[Image], gallery: Gallery, hits: list[Hit]) -> None:
     from reid_jax import files
     from reid_jax.data import images
     from reid_jax.errors import UserError
@@ -110,7 +110,7 @@ def _write_strip(path: str, queries: list["Image"], gallery: "Gallery", hits: li
     files.write(path, images.signed_png(strip))
 
 
-def _print(format: str, found: dict[str, Any], gallery: "Gallery") -> None:
+def _print(format: str, found: dict[str, Any], gallery: Gallery) -> None:
     from reid_jax import files
     from reid_jax.report.sections import Table
     from reid_jax.retrieval.answers import hit_columns

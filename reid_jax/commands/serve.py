@@ -62,7 +62,7 @@ def execute(args: argparse.Namespace) -> None:
         serve(service, access, args.port, args.open)
 
 
-def _site(args: argparse.Namespace) -> "Site":
+def _site(args: argparse.Namespace) -> Site:
     from reid_jax.retrieval.site import open_site
 
     site = open_site(args.model, args.gallery, args.root, args.false_match_rate)

@@ -27,7 +27,7 @@ class Place(BaseModel):
             times.elapsed(self.before, "Until") if self.before else math.inf,
         )
 
-    def paged(self, count: int, size: int) -> tuple["Place", int]:
+    def paged(self, count: int, size: int) -> tuple[Place, int]:
         """Return the place within a list of that length, and the number of pages."""
         pages = max(1, -(-count // size))
         return self.model_copy(update={"page": min(self.page, pages)}), pages

@@ -59,7 +59,7 @@ class ConsoleService:
             raise UserError(self.problem)
         return snapshot
 
-    def detector(self) -> "Detector":
+    def detector(self) -> Detector:
         """Where the network is shut, each try to download it would hold up every upload."""
         if monotonic() >= self._retry_at:
             try:

@@ -3,19 +3,16 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 from fastapi import UploadFile
 
 from reid_jax.footage.scenes import Upload
 
-T = TypeVar("T")
-
 # Always the same thread, since each would keep hold of the memory that it had used.
 _decoder = ThreadPoolExecutor(1, "uploads")
 
 
-async def in_turn(work: Callable[[], T]) -> T:
+async def in_turn[T](work: Callable[[], T]) -> T:
     """Waiting takes no thread, so clicks are answered meanwhile."""
     return await asyncio.wrap_future(_decoder.submit(work))
 

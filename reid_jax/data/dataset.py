@@ -18,7 +18,7 @@ from reid_jax.data.records import Records, split_by_person
 from reid_jax.errors import UserError, left_out_note
 from reid_jax.features import UNKNOWN, Rows
 
-THREADS = min(os.cpu_count() or 1, 8)
+THREADS = min(os.process_cpu_count() or 1, 8)
 
 
 @dataclass(frozen=True)

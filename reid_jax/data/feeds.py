@@ -44,7 +44,7 @@ class Source:
         return cls((len(dataset), *size, 3), np.uint8, read, decoded)
 
     @classmethod
-    def joined(cls, sources: Sequence["Source"]) -> Self:
+    def joined(cls, sources: Sequence[Source]) -> Self:
         """Return several sources' items, one source after another."""
         starts = np.cumsum([0, *(source.shape[0] for source in sources)])
         shape, dtype = sources[0].shape[1:], sources[0].dtype

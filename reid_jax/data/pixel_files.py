@@ -32,7 +32,7 @@ class PixelFiles:
     place: np.ndarray
 
     @classmethod
-    def joined(cls, parts: Sequence["PixelFiles"]) -> Self:
+    def joined(cls, parts: Sequence[PixelFiles]) -> Self:
         firsts = np.cumsum([0, *(len(part.files) for part in parts)])
         return cls(
             tuple(file for part in parts for file in part.files),

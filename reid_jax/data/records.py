@@ -44,13 +44,13 @@ class Records:
         return cls(*map(np.array, columns, typing.get_type_hints(Record).values()))
 
     @classmethod
-    def joined(cls, parts: Iterable["Records"]) -> Self:
+    def joined(cls, parts: Iterable[Records]) -> Self:
         return cls(*map(np.concatenate, zip(*(vars(each).values() for each in parts))))
 
     def __len__(self) -> int:
         return len(self.path)
 
-    def __getitem__(self, rows: Rows) -> "Records":
+    def __getitem__(self, rows: Rows) -> Records:
         return Records(*(column[rows] for column in vars(self).values()))
 
     def rows(self) -> list[Record]:

@@ -62,7 +62,7 @@ class Probes:
         None  # Where they search different cameras among those rows.
     )
 
-    def __getitem__(self, probes: slice) -> "Probes":
+    def __getitem__(self, probes: slice) -> Probes:
         cameras = self.trial_cameras
         cameras = cameras and cameras._replace(of_probe=cameras.of_probe[probes])
         return Probes(self.name, self.rows, self.views[probes], self.weight[probes], cameras)

@@ -36,14 +36,14 @@ class MetricSums:
     def ks(self) -> list[int]:
         return (np.flatnonzero(self.queries.any(0)) + 1).tolist()
 
-    def __add__(self, other: "MetricSums") -> "MetricSums":
+    def __add__(self, other: MetricSums) -> MetricSums:
         return MetricSums(self.names, self.queries + other.queries, self.sums + other.sums)
 
-    def __truediv__(self, count: int) -> "MetricSums":
+    def __truediv__(self, count: int) -> MetricSums:
         return MetricSums(self.names, self.queries / count, self.sums / count)
 
     @classmethod
-    def of_splits(cls, splits: Sequence["MetricSums"]) -> "MetricSums":
+    def of_splits(cls, splits: Sequence[MetricSums]) -> MetricSums:
         """Pool the test people of several splits. One who is in several is still one person."""
         names = np.array(list(dict.fromkeys(np.concatenate([each.names for each in splits]))))
         shape = len(names), min(each.queries.shape[1] for each in splits)

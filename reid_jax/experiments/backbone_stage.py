@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 SAMPLED = 256  # Test images that are looked for among those that the starting weights trained on.
 
 
-def backbone_stage(pipeline: "Pipeline") -> Stage:
+def backbone_stage(pipeline: Pipeline) -> Stage:
     """Return the trained backbone's stage, training it if need be."""
     config, note = pipeline.config, pipeline.record.note
     settings = config.backbone
@@ -60,9 +60,7 @@ def backbone_stage(pipeline: "Pipeline") -> Stage:
     return stage
 
 
-def _for_tracks(
-    pipeline: "Pipeline", settings: BackboneSettings, frames: Frames
-) -> BackboneSettings:
+def _for_tracks(pipeline: Pipeline, settings: BackboneSettings, frames: Frames) -> BackboneSettings:
     tracks, crops = len(frames.sizes), len(frames.rows)
     if tracks == crops or not pipeline.config.knows_tracks:
         if settings.clip_frames > 1:
@@ -82,7 +80,7 @@ def _for_tracks(
     return settings
 
 
-def _stage(pipeline: "Pipeline", settings: BackboneSettings, sets: list[Dataset]) -> Stage:
+def _stage(pipeline: Pipeline, settings: BackboneSettings, sets: list[Dataset]) -> Stage:
     config = pipeline.config
     first, *others = (each.fingerprint() for each in sets)
     inputs = {"seed": config.seed, "precision": config.train.precision, "data": first}
@@ -108,7 +106,7 @@ def _stage(pipeline: "Pipeline", settings: BackboneSettings, sets: list[Dataset]
 
 
 def _train(
-    pipeline: "Pipeline",
+    pipeline: Pipeline,
     settings: BackboneSettings,
     sets: list[Dataset],
     frames: Frames,
@@ -149,7 +147,7 @@ def _apart(sets: list[Dataset], column: str) -> np.ndarray:
     return np.concatenate([first, *(f"(set {n}) " + each for n, each in enumerate(others, 2))])
 
 
-def _validation_people(pipeline: "Pipeline") -> Dataset:
+def _validation_people(pipeline: Pipeline) -> Dataset:
     dataset = pipeline.dataset
     if pipeline.held_out.any() or not pipeline.config.data.validation:
         people = dataset.split("train")[pipeline.held_out]
@@ -158,7 +156,7 @@ def _validation_people(pipeline: "Pipeline") -> Dataset:
     return people[used_frames(people.records.crops(), pipeline.config.rules)]
 
 
-def _validation(pipeline: "Pipeline", precision: str) -> Validation | None:
+def _validation(pipeline: Pipeline, precision: str) -> Validation | None:
     people = _validation_people(pipeline)
     query, gallery = (np.flatnonzero(people.records.split != s) for s in ("gallery", "query"))
     try:
@@ -173,7 +171,7 @@ def _validation(pipeline: "Pipeline", precision: str) -> Validation | None:
     return None
 
 
-def _note_seen_test(pipeline: "Pipeline", start: StartingWeights) -> None:
+def _note_seen_test(pipeline: Pipeline, start: StartingWeights) -> None:
     dataset, run = pipeline.dataset, start.run
     if known := PUBLISHED.get(start.source):
         has_seen = dataset.benchmark == known.trained_on

@@ -163,7 +163,7 @@ def settings_of(experiment: str) -> dict[str, Any]:
     return {name: hint for name, hint in dotted_hints(Config) if name.split(".")[0] in sections}
 
 
-def base_config(experiment: str, recipe: str = "", *sections: str) -> "ConfigDict":
+def base_config(experiment: str, recipe: str = "", *sections: str) -> ConfigDict:
     """Return an experiment's settings, locked, for a config file to change."""
     from ml_collections import ConfigDict
 

@@ -19,7 +19,7 @@ def parse_flags(flags: Sequence[str], hints: Mapping[str, Any]) -> Values:
             raise unknown(name, list(hints))
         try:
             values[name] = _parse(hints[name], text)
-        except (KeyError, ValueError):
+        except KeyError, ValueError:
             wanted = described(hints[name])
             raise UserError(f"--config.{name} is {text!r}; it must be {wanted}.") from None
     return values

@@ -4,7 +4,6 @@ A setting comes from the last of these that has it: its default, the recipe, the
 entry in the file's `sweep`, and a flag.
 """
 
-import inspect
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -66,7 +65,7 @@ def _read(source: str, recipe: str) -> tuple[Values, bool]:
     get_config = getattr(components.allow_import(source), "get_config", None)
     if get_config is None:
         raise UserError(f"{source} has no get_config function. Start from a file in configs/.")
-    takes_recipe = bool(recipe and inspect.signature(get_config).parameters)
+    takes_recipe = bool(recipe and components.signature_of(get_config).parameters)
     config = get_config(recipe) if takes_recipe else get_config()
     if hasattr(config, "to_dict"):
         if recipe and not takes_recipe:

@@ -74,12 +74,12 @@ class Pipeline:
                 stages.setdefault("home_features", stages.pop("features"))
             self.record.stages = stages | self.record.stages
 
-    def changed(self, **sections: Any) -> "Pipeline":
+    def changed(self, **sections: Any) -> Pipeline:
         """Return a pipeline with other settings, in the same workdir and on the same record."""
         config = dataclasses.replace(self.config, **sections)
         return Pipeline(config, self.workdir, self.eval_only, self.record)
 
-    def with_trained(self, model: files.Path) -> "Pipeline":
+    def with_trained(self, model: files.Path) -> Pipeline:
         """Return a pipeline for a model that this run has trained on its own training split.
 
         Copies across the split, as CUHK01 has, are then noted as in any run, and not refused.
@@ -88,10 +88,10 @@ class Pipeline:
         pipeline._trained_here = True
         return pipeline
 
-    def with_data(self, **settings: Any) -> "Pipeline":
+    def with_data(self, **settings: Any) -> Pipeline:
         return self.changed(data=dataclasses.replace(self.config.data, **settings))
 
-    def splits(self) -> list["Pipeline"]:
+    def splits(self) -> list[Pipeline]:
         """Return a pipeline for each of the repeated random splits, this one first."""
         seeds = self.config.data.split_seed + np.arange(1, self.config.eval.splits)
         if len(seeds) and (self.config.data.features or not self.dataset.seeded_split):

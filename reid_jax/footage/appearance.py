@@ -24,7 +24,7 @@ class Distances(NamedTuple):
     own: tuple[float, ...] = (0.0, 0.0, 0.0)
     apart: tuple[float, ...] = (0.0, 0.0, 0.0)
 
-    def after(self, tracklets: list[Tracklet]) -> "Distances":
+    def after(self, tracklets: list[Tracklet]) -> Distances:
         """Take in some tracklets. Earlier ones count for less, as the light changes."""
         looks = [(each, look) for each in tracklets for look in each.looks]
         if not (looks := looks[:: len(looks) // MOST_LOOKS + 1]):

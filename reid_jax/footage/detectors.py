@@ -33,7 +33,7 @@ class Detector:
         found = self.function(image)
         try:
             rows = np.array(found if np.size(found) else np.zeros((0, 5)), float, ndmin=2)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             rows = np.zeros(0)
         is_table = rows.ndim == 2 and rows.shape[1] in (4, 5) and np.isfinite(rows).all()
         if not is_table or (len(rows) and (0 < rows[:, :4].max() < 2 or (rows[:, 4:] > 1).any())):

@@ -62,7 +62,7 @@ def _detections(
             error.add_note(f"The detector was given frame {frame.number + 1} of {video.path}.")
             raise
 
-    threads = min(os.cpu_count() or 1, MAX_THREADS) if detector.graph else 1
+    threads = min(os.process_cpu_count() or 1, MAX_THREADS) if detector.graph else 1
     ahead = collections.deque[tuple[Frame, Future[np.ndarray]]]()
     with ThreadPoolExecutor(threads) as pool:
         for frame in _looked_at(video, detector, tracker):

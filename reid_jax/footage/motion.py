@@ -26,7 +26,7 @@ class Ends(NamedTuple):
     covariance: np.ndarray  # [ends, 3, 2, 2], in heights.
 
     @classmethod
-    def of(cls, runs: list[tuple[np.ndarray, np.ndarray]]) -> "Ends":
+    def of(cls, runs: list[tuple[np.ndarray, np.ndarray]]) -> Ends:
         """Each run is times and boxes, starting from the end that is meant."""
         sums, moments = np.zeros((len(runs), 2, 2)), np.zeros((len(runs), 3, 2))
         for index, (time, boxes) in enumerate(runs):
@@ -41,7 +41,7 @@ class Ends(NamedTuple):
         state = (covariance @ (moments / JITTER[:, None] ** 2)[..., None])[..., 0]
         return cls(np.array([time[0] for time, _ in runs]), state, covariance)
 
-    def rows(self, rows: np.ndarray) -> "Ends":
+    def rows(self, rows: np.ndarray) -> Ends:
         return Ends(*(each[rows] for each in self))
 
 

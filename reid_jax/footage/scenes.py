@@ -61,7 +61,7 @@ class Scene:
         """Say whether it is a loose crop of that person."""
         return not self.frame and bool((np.divide(box[2:], self.image.size) >= FILLED).all())
 
-    def people(self, detector: "Detector | Named | None" = None) -> list[Box]:
+    def people(self, detector: Detector | Named | None = None) -> list[Box]:
         """Return each person's left, top, width and height, from left to right."""
         from reid_jax.footage.detectors import Detector, load
 

@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -43,12 +44,10 @@ class Frame:
     def shown_size(self) -> tuple[int, int]:
         return (self.size[1], self.size[0]) if round(self.decoded.rotation / 90) % 2 else self.size
 
-    @property
+    @cached_property
     def image(self) -> np.ndarray:
         """Its `pixels` at full size, converted once."""
-        if "_image" not in vars(self):  # Before Python 3.12, `cached_property` locks all frames.
-            vars(self)["_image"] = self.pixels()
-        return vars(self)["_image"]
+        return self.pixels()
 
     def pixels(self, max_height: float = np.inf) -> np.ndarray:
         """Return what a player shows, as uint8 RGB [height, width, 3], shrunk if it is too tall."""

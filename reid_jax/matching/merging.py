@@ -34,7 +34,7 @@ class Scorer(NamedTuple):
 
     @staticmethod
     @functools.cache
-    def fitted() -> "Scorer":
+    def fitted() -> Scorer:
         fields = json.loads(WEIGHTS.read_text())
         signs = fields.pop("signs")
         return Scorer(signs, **{name: np.array(each, "f4") for name, each in fields.items()})
@@ -129,7 +129,7 @@ class _Groups(NamedTuple):
     forbidden: sparse.coo_array
 
     @classmethod
-    def of(cls, graph: Graph) -> "_Groups":
+    def of(cls, graph: Graph) -> _Groups:
         crops, pairs = len(graph.camera), graph.pairs.shape[1]
         sums = np.array([np.ones(pairs), graph.link, graph.travel])
         cameras, unknown = membership(graph.camera).T.tocsr(), np.full((2, pairs), np.nan)
@@ -141,7 +141,7 @@ class _Groups(NamedTuple):
         count, (one, other) = np.int64(len(self.size)), self.forbidden.coords
         return np.isin(self.pairs[0] * count + self.pairs[1], one * count + other)
 
-    def joined(self, into: np.ndarray) -> "_Groups":
+    def joined(self, into: np.ndarray) -> _Groups:
         members, count = membership(into), np.int64(into.max() + 1)
         one, other = into[self.pairs]
         kept = np.flatnonzero(one != other)

@@ -29,7 +29,7 @@ def rank(distances: np.ndarray, count: int, listed: np.ndarray | None = None) ->
     return Ranked(columns, distances[columns])
 
 
-def refiner(method: Method, train: Crops | None) -> "Refiner":
+def refiner(method: Method, train: Crops | None) -> Refiner:
     from reid_jax.matching.refinement import Refiner  # SciPy is slow to import.
 
     assert method.refinement
@@ -44,7 +44,7 @@ class Ranker:
         method: Method,
         gallery: Crops,
         train: Crops | None = None,
-        refined: "Refined | None" = None,
+        refined: Refined | None = None,
     ) -> None:
         """`refined` is the gallery's refinement, where it is already made."""
         self.gallery = gallery.anonymous()

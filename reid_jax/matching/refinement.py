@@ -182,7 +182,7 @@ class Refiner:
         # Between two arrays, as fresh memory would cost more than the sums.
         mixed, spare = vectors, [np.empty_like(vectors), np.empty_like(vectors)]
         parts = list(blocks(len(vectors), vectors.shape[1], CACHED))
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
+        with ThreadPoolExecutor(os.process_cpu_count()) as pool:
             for into in itertools.islice(itertools.cycle(spare), self.rounds):
                 list(pool.map(functools.partial(mix, mixed, into), parts))
                 mixed = into

@@ -30,7 +30,7 @@ class Gaps(NamedTuple):
         """Return each person's mean of a value for each gap."""
         return np.bincount(self.person, values) / np.bincount(self.person)
 
-    def of(self, chosen: np.ndarray) -> "Gaps":
+    def of(self, chosen: np.ndarray) -> Gaps:
         return Gaps(self.seconds[chosen], np.unique(self.person[chosen], return_inverse=True)[1])
 
 

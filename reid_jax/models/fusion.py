@@ -5,6 +5,7 @@ from typing import NamedTuple
 import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array, lax, random
+from jax.typing import DTypeLike
 
 # Adam moves every weight at about one rate. These let the correction grow from zero within a few
 # hundred steps at the paper's rate, and the whitening, which is one number, grow first.
@@ -22,7 +23,7 @@ class ResidualState(NamedTuple):
     total: Array  # The sum of the views.
 
 
-def _orthogonal_gates(key: Array, shape: tuple[int, int], dtype: jnp.dtype = jnp.float32) -> Array:
+def _orthogonal_gates(key: Array, shape: tuple[int, int], dtype: DTypeLike = jnp.float32) -> Array:
     width = shape[0]
     keys = random.split(key, shape[1] // width)
     return jnp.hstack([nn.initializers.orthogonal()(key, (width, width), dtype) for key in keys])

@@ -36,7 +36,7 @@ class OnnxModel:
     name: str = "The ONNX model"
 
     @classmethod
-    def of(cls, proto: "onnx.ModelProto", name: str = "The ONNX model", **card: Any) -> Self:
+    def of(cls, proto: onnx.ModelProto, name: str = "The ONNX model", **card: Any) -> Self:
         """`card` gives `size` and `resize`, and whatever else the file should say of itself."""
         card = {"format_version": FORMAT_VERSION, **card}
         proto.doc_string = (

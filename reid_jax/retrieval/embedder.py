@@ -83,7 +83,7 @@ class Embedder:
                 return OnnxEngine(self.onnx)
         return self.in_jax().engine
 
-    def in_jax(self, like: "Embedder | None" = None) -> "Embedder":
+    def in_jax(self, like: Embedder | None = None) -> Embedder:
         """Return one that runs as on an accelerator, with the compiled code of `like` if given."""
         assert isinstance(self.model, StoredModel)
         other = Embedder(self.model, self.precision)

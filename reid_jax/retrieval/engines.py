@@ -36,7 +36,7 @@ class OnnxEngine:
         self.model = model
 
     def plan(self, read: Read, count: int, cameras: np.ndarray | None = None) -> Plan:
-        threads = min(os.cpu_count() or 1, MAX_THREADS)
+        threads = min(os.process_cpu_count() or 1, MAX_THREADS)
         usual = int(np.clip(PIXELS_PER_BATCH // np.prod(self.model.size), 1, 4))
         batch = self.model.fixed_batch or usual
         length = batch * int(np.clip(count // (4 * threads * batch), 1, 32 // batch or 1))

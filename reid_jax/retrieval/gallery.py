@@ -38,7 +38,7 @@ class Gallery:
         learned: Mapping[str, Method] | None = None,
         false_match_rate: float = FALSE_MATCH_RATE,
         exact: bool | None = None,
-        pictures: "Pictures | None" = None,
+        pictures: Pictures | None = None,
         ids: np.ndarray | None = None,
         origins: Origins | None = None,
         keep: Keep | None = None,

@@ -2,11 +2,10 @@
 
 import threading
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-T = TypeVar("T")
 Arrays = dict[str, np.ndarray]
 # Loads arrays by name, or makes and stores them, so that later processes have them too.
 Keep = Callable[[str, Callable[[], Arrays]], Arrays]
@@ -18,7 +17,7 @@ class Once:
         self._made: dict[Hashable, Any] = {}
         self._locks: dict[Hashable, threading.Lock] = {}
 
-    def __call__(self, key: Hashable, make: Callable[[], T]) -> T:
+    def __call__[T](self, key: Hashable, make: Callable[[], T]) -> T:
         """A caller waits only for what it needs itself."""
         with self._locks.setdefault(key, threading.Lock()):
             if key not in self._made:

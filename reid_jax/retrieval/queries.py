@@ -26,7 +26,7 @@ SAME_BOX = 0.5  # The intersection over union at which a box means a stored trac
 class Choice(NamedTuple):
     """What tells which person of a scene is meant."""
 
-    detector: Callable[[], "Detector"]  # It is loaded only if it is needed.
+    detector: Callable[[], Detector]  # It is loaded only if it is needed.
     must_detect: bool = False  # The user has named it.
     at: str | None = None
     box: Sequence[float] | None = None
@@ -67,7 +67,7 @@ def _view(
     return Crops(features, np.array([video.camera if video else UNKNOWN]), time=time), picture
 
 
-def _seconds_in(video: "StoredVideo | None", at: str | None) -> float | str | None:
+def _seconds_in(video: StoredVideo | None, at: str | None) -> float | str | None:
     """A stored video's moment may also be given as a date."""
     if at is None or not times.is_date(seconds := times.elapsed(at, "--at")):
         return at

@@ -43,7 +43,7 @@ class Scope(NamedTuple):
         """Mark the spans of time that reach into the window."""
         return times.within(last, after=self.after) & times.within(first, before=self.before)
 
-    def within(self, camera: str) -> "Scope":
+    def within(self, camera: str) -> Scope:
         return self._replace(cameras=(camera,))
 
 
@@ -120,7 +120,7 @@ class Rankers:
         shown = np.flatnonzero(~np.isin(rows[best.rows], hidden))[:count]
         return Ranked(rows[best.rows[shown]], best.distances[shown])
 
-    def _refined(self, method: Method) -> "Refined | None":
+    def _refined(self, method: Method) -> Refined | None:
         if not method.refinement:
             return None
         from reid_jax.matching.refinement import Refined  # SciPy is slow to import.

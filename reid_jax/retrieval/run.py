@@ -109,7 +109,7 @@ class Run:
         knows_its_crops = split == "train" and self.training_signatures is not None
         return self.exact if knows_its_crops else self.embedder
 
-    def with_int8(self, int8: OnnxModel | None) -> "Run":
+    def with_int8(self, int8: OnnxModel | None) -> Run:
         """Return the same model, embedding with an int8 copy of itself, or with none."""
         if int8 is self.int8:
             return self
@@ -117,15 +117,15 @@ class Run:
         run.model, run.exact = self.model, self.exact
         return run
 
-    def calibrated(self, read: Callable[[int], bytes], count: int) -> "Run":
+    def calibrated(self, read: Callable[[int], bytes], count: int) -> Run:
         """Return the model in int8, for crops like the `count` files that `read` gives."""
         return self.with_int8(self.exact.in_int8(read, count))
 
-    def as_used_for(self, features: files.PathLike) -> "Run":
+    def as_used_for(self, features: files.PathLike) -> Run:
         """Return the model in int8 if `embed` made that feature file so, and otherwise as it is."""
         return self.with_int8_at(int8_beside(features))
 
-    def with_int8_at(self, path: files.Path) -> "Run":
+    def with_int8_at(self, path: files.Path) -> Run:
         """Return the model with that file as its int8 copy, if it is there and is one."""
         if "backbone" in self.stages and path.exists():
             int8 = OnnxModel.load(path)

@@ -23,7 +23,7 @@ class Site(NamedTuple):
     log: Callable[[str | None], Log]  # Opens the console's log, at a path or where it belongs.
     stored: StoredGallery | None = None
 
-    def detector(self, named: str | None = None, size: int | None = None) -> "Detector":
+    def detector(self, named: str | None = None, size: int | None = None) -> Detector:
         """Load the one that is named, or else a gallery folder's own, or else the default."""
         from reid_jax.footage.detectors import load
 

@@ -69,7 +69,7 @@ class Thresholds:
         for views, linked in self._usual_tables(name):
             self._table(name, views, Scope(()), linked)
 
-    def carry_over(self, name: str, earlier: "Thresholds", old: np.ndarray) -> None:
+    def carry_over(self, name: str, earlier: Thresholds, old: np.ndarray) -> None:
         """Make a method's tables from those of this gallery when it had only the places `old`."""
         rankers, count = self.rankers, self._candidates(name)
         same_people = np.array_equal(

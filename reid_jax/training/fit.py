@@ -156,7 +156,7 @@ class _Watch:
         kept = f"The checkpoint of step {saved:,} is kept." if saved else "Nothing was saved."
         mend = f"{kept} Try a learning rate below {self.task.settings.learning_rate:g}"
         if not finite.all():
-            step = start + finite.argmin() + 1
+            step = start + int(finite.argmin()) + 1
             raise UserError(f"The {name}'s loss turned NaN at step {step:,}. {mend}.")
         for step, each in enumerate(logs.get("spread", ()), start + 1):
             self.flat_steps = self.flat_steps + 1 if each < NO_SPREAD else 0

@@ -1,7 +1,8 @@
 """A fingerprint of the code behind a user's components, so that editing one trains again.
 
 It covers a component's own definition, all that this refers to in its file, and the whole of every
-module of the user's that it imports. Comments and layout do not count.
+module of the user's that it imports. Comments and layout do not count. The code is taken as text,
+since a dump of its tree changes with Python's version.
 """
 
 import ast
@@ -40,14 +41,14 @@ def _as_imported(name: components.Name) -> list[str]:
 def _code(name: components.Name) -> list[str]:
     module = components.module_of(name)
     own = _needed(_statements(str(module.__file__)), name.attribute)
-    code, seen = list(map(ast.dump, own)), {name.module}
+    code, seen = list(map(ast.unparse, own)), {name.module}
     pending = list(_imports(own, module.__package__))
     while pending:
         other = sys.modules.get(each := pending.pop()) or _not_yet_imported(each)
         if each not in seen and _is_users(other, name.module):
             seen.add(each)
             statements = _statements(str(other.__file__))
-            code += map(ast.dump, statements)
+            code += map(ast.unparse, statements)
             pending += _imports(statements, other.__package__)
     return code
 

@@ -32,7 +32,7 @@ class Added(NamedTuple):
     fault: str = ""  # Why it was not added.
 
 
-def add_crops(catalogue: Catalogue, source: Source, run: "Run | None") -> Added:
+def add_crops(catalogue: Catalogue, source: Source, run: Run | None) -> Added:
     """Hold the gallery's lock."""
     counts, known = {"gallery": 0, "train": 0}, 0
     for split, crops in source.splits.items():
@@ -48,11 +48,11 @@ def add_crops(catalogue: Catalogue, source: Source, run: "Run | None") -> Added:
 
 
 def embedded(
-    embedder: "Embedder",
+    embedder: Embedder,
     picture: Callable[[int], bytes],
     cameras: np.ndarray,
     skip_bad: bool = False,
-) -> "Embedded":
+) -> Embedded:
     from reid_jax import devices  # Listing and removing need no JAX.
 
     devices.cache_compiled_code()
@@ -65,7 +65,7 @@ def _insert(
     split: str,
     crops: Crops,
     ids: np.ndarray,
-    run: "Run | None",
+    run: Run | None,
 ) -> int:
     """Return how many crops were taken."""
     pictures = source.pictures(crops)

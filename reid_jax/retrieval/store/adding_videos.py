@@ -29,7 +29,7 @@ ANEW = "To follow it anew, remove it with --source first."
 
 
 def add_video(
-    catalogue: Catalogue, clip: Clip, detector: Detector | None, embedder: "Embedder"
+    catalogue: Catalogue, clip: Clip, detector: Detector | None, embedder: Embedder
 ) -> Added:
     """Hold the gallery's lock. A video that cannot be read is reported, and raises nothing."""
     try:
@@ -39,7 +39,7 @@ def add_video(
 
 
 class _Adding:
-    def __init__(self, catalogue: Catalogue, clip: Clip, embedder: "Embedder") -> None:
+    def __init__(self, catalogue: Catalogue, clip: Clip, embedder: Embedder) -> None:
         self.catalogue, self.clip, self.embedder = catalogue, clip, embedder
         self.videos, self.notes = Videos(catalogue), list[str]()
 

@@ -32,7 +32,7 @@ class OwnModels:
     def precision(self) -> str:
         return "int8" if (self.folder / INT8).exists() else "float32"
 
-    def model(self) -> "Run":
+    def model(self) -> Run:
         if not self.folder.exists():
             raise UserError(
                 f"{self.gallery} was made from feature files, and holds no model. Give the one "
@@ -40,7 +40,7 @@ class OwnModels:
             )
         return loaded(self.folder)
 
-    def in_its_precision(self, model: "Run") -> "Run":
+    def in_its_precision(self, model: Run) -> Run:
         """Return the model in int8 if that is how it made this gallery's vectors."""
         return model.with_int8_at(files.absolute(self.folder / INT8))
 
@@ -48,9 +48,9 @@ class OwnModels:
         self,
         sources: Sequence[Source],
         has_videos: bool,
-        model: "Run | files.PathLike | None",
+        model: Run | files.PathLike | None,
         precision: str | None,
-    ) -> "Run | None":
+    ) -> Run | None:
         """Return what embeds the pictures. Feature files alone may have no model."""
         check_choice("precision", precision or "float32", PRECISIONS)
         images = [source for source in sources if not source.features]
@@ -81,7 +81,7 @@ class OwnModels:
             )
         return run
 
-    def keep(self, run: "Run") -> None:
+    def keep(self, run: Run) -> None:
         folder = self.gallery / f"model-{run.embedder.fingerprint}"
         if not folder.exists():
             partial = folder.with_suffix(".partial")
@@ -97,7 +97,7 @@ class OwnModels:
         if not (model == fingerprint and width in (0, own_width)) and not self.catalogue.is_empty():
             raise self.another_model(what)
 
-    def check_features(self, features: FeatureSet | None, run: "Run | None") -> None:
+    def check_features(self, features: FeatureSet | None, run: Run | None) -> None:
         if features:
             self.check_made(features.model, features.name, features["gallery"].features.shape[1])
             if run:
@@ -109,7 +109,7 @@ class OwnModels:
             f"To change its model: reid-jax gallery embed {self.gallery} --model MODEL"
         )
 
-    def detector(self, named: "Named | None" = None, size: int | None = None) -> "Detector":
+    def detector(self, named: Named | None = None, size: int | None = None) -> Detector:
         """Return the one that is named, or else the gallery's own, or else the default."""
         from reid_jax.footage import detectors
 
@@ -118,14 +118,14 @@ class OwnModels:
             size = self.catalogue.fact("detector")["size"] if size is None else size
         return detectors.load(named, size)
 
-    def keep_detector(self, detector: "Detector") -> None:
+    def keep_detector(self, detector: Detector) -> None:
         known = {"identity": detector.identity, "size": detector.size}
         if detector.graph and known != self.catalogue.fact("detector"):
             files.write(self.gallery / DETECTOR, detector.graph)
             self.catalogue.set_facts(detector=known)
 
 
-def loaded(model: "Run | files.PathLike | None") -> "Run":
+def loaded(model: Run | files.PathLike | None) -> Run:
     from reid_jax.retrieval.run import Run  # Listing and removing need no JAX.
 
     return model if isinstance(model, Run) else Run.load(model)

@@ -48,7 +48,7 @@ class StoredGallery:
         self.own, self.videos = OwnModels(self.catalogue), videos.Videos(self.catalogue)
 
     @property
-    def model(self) -> "Run":
+    def model(self) -> Run:
         """The gallery's own copy of the model that made its vectors."""
         self._index()  # It waits for a change of model that is under way.
         return self.own.model()
@@ -56,13 +56,13 @@ class StoredGallery:
     def add(
         self,
         *sources: files.PathLike,
-        model: "Run | files.PathLike | None" = None,
+        model: Run | files.PathLike | None = None,
         as_gallery: bool = False,
         skip_bad_images: bool = False,
         precision: str | None = None,
         camera: str | None = None,
         start: Time | None = None,
-        detector: "Named | None" = None,
+        detector: Named | None = None,
         detector_size: int | None = None,
         report: Callable[[Added], None] = lambda added: None,
     ) -> Sequence[Added]:
@@ -154,9 +154,7 @@ class StoredGallery:
             )
         return len(erasure.crops)
 
-    def embed(
-        self, model: "Run | files.PathLike | None" = None, precision: str | None = None
-    ) -> int:
+    def embed(self, model: Run | files.PathLike | None = None, precision: str | None = None) -> int:
         """Embed every crop again with another model or precision, and return how many there are."""
         self.catalogue.check_exists()
         precision = precision or self.own.precision
@@ -190,9 +188,7 @@ class StoredGallery:
             index.update(self.folder, self.catalogue)
         return len(entries)
 
-    def open(
-        self, model: "Run | None" = None, false_match_rate: float = FALSE_MATCH_RATE
-    ) -> Gallery:
+    def open(self, model: Run | None = None, false_match_rate: float = FALSE_MATCH_RATE) -> Gallery:
         """Return the gallery as it is now, ready to search. A model brings its GRUs."""
         current = self._index()
         if not len(current.searched["id"]):
@@ -237,7 +233,7 @@ class StoredGallery:
         try:
             with self._lock().acquire(0 if latest else -1):
                 return index.update(self.folder, self.catalogue)
-        except (OSError, UserError):
+        except OSError, UserError:
             if not latest:
                 raise
             note("The newest crops are left out until `reid-jax gallery add` has finished.")
