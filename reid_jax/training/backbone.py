@@ -174,13 +174,12 @@ class BackboneTask:
 
 def _embedding_paths(architecture: Architecture, in_training: Variables) -> list[tuple[str, ...]]:
     """Return the variables that a feature needs, and make sure that they are the same ones."""
-    try:
-        needed = traverse_util.flatten_dict(Backbone(architecture).shapes())
-    except ZeroDivisionError as error:
+    needed = traverse_util.flatten_dict(Backbone(architecture).shapes())
+    if any(0 in variable.shape for variable in needed.values()):
         raise UserError(
             f"Outside training, {architecture.head} gets 0 `classes`. Make its classifier under "
             "`if classes:`."
-        ) from error
+        )
 
     def numbered(paths: Any) -> set[tuple[tuple[str, ...], str, str]]:
         return {
