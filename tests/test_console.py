@@ -1,5 +1,6 @@
 """The console's searches, through the routes that its page uses."""
 
+import dataclasses
 import gc
 import os
 import shutil
@@ -24,8 +25,9 @@ from consoles import (
     upload_to,
 )
 
-from reid_jax import Search, StoredGallery, UserError
+from reid_jax import FeatureSet, Run, Search, StoredGallery, UserError
 from reid_jax.console.watcher import Watcher
+from reid_jax.data.pedestrians import CAMERAS
 from reid_jax.retrieval import log as logs
 from reid_jax.retrieval.log import Log
 from reid_jax.retrieval.site import open_site
@@ -61,6 +63,14 @@ def test_an_upload_ranks_as_the_same_crop_does_in_python(client, site, people):
         hit.id for hit in search.rank("yard", 50)[25:]
     ]
     assert ids(look(client, state, everywhere=True)) == [hit.id for hit in search.rank()]
+
+
+def test_an_uploads_time_is_of_the_gallerys_kind(client, site, people):
+    crop = {"image": (people / site.queries.path[0]).read_bytes()}
+    reply = client.post("/api/uploads", files=crop, data={"time": "2024-01-31 14:05"})
+    assert "cannot be compared with the gallery's times" in reply.json()["detail"]
+    route = upload_to(client, crop["image"], time="14:05")["route"]
+    assert route[0]["first"] == 845
 
 
 def test_a_time_window_narrows_the_lists_and_the_picker(client, site):
@@ -128,8 +138,8 @@ def test_a_request_that_is_sent_again_takes_effect_once(client):
     # One event loop, as in the server. The test client would give each request its own.
     with start_blocking_portal() as client.portal, ThreadPoolExecutor(4) as pool:
         replies = list(pool.map(lambda _: act(client, state, "undo", key="same"), range(4)))
-    assert replies == [replies[0]] * 4 and len(decisions(client)) == 1
-    assert send(client, state, "undo").status_code == 409 and len(decisions(client)) == 1
+        assert replies == [replies[0]] * 4 and len(decisions(client)) == 1
+        assert send(client, state, "undo").status_code == 409 and len(decisions(client)) == 1
 
 
 def test_a_search_is_changed_by_its_owner_alone(client):
@@ -237,17 +247,31 @@ def test_searches_carry_on_when_a_feature_file_gains_a_crop(run, people, tmp_pat
     assert [stop["id"] for stop in route[1:]] == [first["id"], third["id"]]
 
 
-@pytest.mark.parametrize("erased", [["hall"], ["gate", "hall"]])
-def test_erased_vectors_are_let_go_at_once(run, people, tmp_path, erased):
-    for camera in ("gate", "hall"):
-        shutil.copytree(people / camera, tmp_path / "crops" / camera)
-    (stored := StoredGallery(tmp_path / "site")).add(tmp_path / "crops", model=run)
+@pytest.mark.parametrize("erased", [["hall"], CAMERAS])
+def test_erased_vectors_are_let_go_at_once(run, tmp_path, erased):
+    (stored := StoredGallery(tmp_path / "site")).add(Run.load(run).stages["features"], model=run)
     client, catch_up = watched(None, stored.folder)
+    assert client.service.snapshot.gallery.thresholds()
     decide(client, start(client), "confirm")
     vectors = weakref.ref(client.service.snapshot.gallery.crops.features)
     gc.disable()  # A full collection may be hours away.
     try:
         stored.remove(camera=erased)
+        catch_up()
+        assert vectors() is None
+    finally:
+        gc.enable()
+
+
+def test_a_replaced_feature_files_vectors_are_let_go_at_once(run, tmp_path):
+    served = shutil.copy(Run.load(run).stages["features"], tmp_path / "g.npz")
+    client, catch_up = watched(run, served)
+    decide(client, start(client), "confirm")
+    vectors = weakref.ref(client.service.snapshot.gallery.crops.features)
+    whole = FeatureSet.load(served)
+    dataclasses.replace(whole, splits={"gallery": whole["gallery"][:40]}).save(served)
+    gc.disable()
+    try:
         catch_up()
         assert vectors() is None
     finally:

@@ -1,5 +1,6 @@
 """Who may use the console, its limits, and its HTTP API for other programs."""
 
+import functools
 import io
 import json
 import os
@@ -174,28 +175,34 @@ def test_a_detector_that_failed_to_load_is_tried_again_only_later(client, monkey
         return body(client.post("/api/scenes/people", files={"image": photo}))["problem"]
 
     monkeypatch.setattr(detectors, "load", offline)
-    assert [problem(), problem(), len(tries)] == ["No network.", "No network.", 1]
+    with monkeypatch.context() as emptied:  # That is no fault of the detector's.
+        emptied.setattr(client.service, "loaded", None)
+        emptied.setattr(client.service, "problem", "No crops.")
+        assert [problem(), len(tries)] == ["No crops.", 0]
+    said = "No network. The next try is in 10 minute(s)."
+    assert [problem(), problem(), len(tries)] == [said, said, 1]
     monkeypatch.setattr(service, "monotonic", lambda: time.monotonic() + service.RETRY_SECONDS)
-    assert [problem(), len(tries)] == ["No network.", 2]
+    assert [problem(), len(tries)] == [said, 2]
 
 
-def test_a_slow_click_does_not_keep_the_turn(client, monkeypatch):
-    entered, proceed, describe = threading.Event(), threading.Event(), client.service.describe
+def test_slow_clicks_do_not_keep_the_turn(client, monkeypatch):
+    entered, proceed, describe = threading.Semaphore(0), threading.Event(), client.service.describe
 
     def slowly(number):
-        if number == 1:
-            entered.set()
-            assert proceed.wait(30)
+        if number <= 8:
+            entered.release()
+            assert proceed.wait(60)
         return describe(number)
 
     monkeypatch.setattr(client.service, "describe", slowly)
     request = {"json": {"id": client.service.snapshot.query_ids.item(0)}, "headers": BEARER}
-    with listening(client.service) as address, ThreadPoolExecutor() as pool:
-        slow = pool.submit(httpx.post, f"{address}api/searches", **request, timeout=30)
-        assert entered.wait(30)
-        assert httpx.post(f"{address}api/searches", **request, timeout=20).json()["id"] == 2
+    with listening(client.service) as address, ThreadPoolExecutor(8) as pool:
+        click = functools.partial(httpx.post, f"{address}api/searches", **request, timeout=60)
+        slow = [pool.submit(click) for _ in range(8)]
+        assert all(entered.acquire(timeout=30) for _ in slow)
+        assert click(timeout=20).json()["id"] == 9
         proceed.set()
-        assert slow.result().json()["id"] == 1
+        assert {each.result().json()["id"] for each in slow} == set(range(1, 9))
 
 
 def test_serve_is_private_and_follows_its_gallery(run, people, tmp_path):

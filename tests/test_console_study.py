@@ -112,6 +112,7 @@ def test_a_participant_cannot_see_anothers_answers(console):
     start(client, operator="second")
     listed = body(client.get("/api/searches?operator=second"))["searches"]
     assert [search["id"] for search in listed] == [2]
+    assert body(client.get("/api/overview"))["recent"] == []
     assert "their own" in send(client, theirs, "look", operator="second").json()["detail"]
 
 

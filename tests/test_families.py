@@ -34,7 +34,9 @@ def test_each_family_gives_its_own_tools_features(name, tmp_path):
 @pytest.mark.parametrize("name", ["osnet_ain_x0_25", "fast_reid_sbs_R50-ibn"])
 def test_jax_gives_them_too(name, tmp_path):
     run = Run.load(seeded.checkpoint(name, tmp_path))
-    assert_as_its_tool(name, run.embedder.in_jax().embed(seeded.CROPS))
+    features = run.embedder.in_jax().embed(seeded.CROPS)
+    assert_as_its_tool(name, features)
+    assert features.flags.writeable
 
 
 def test_what_a_file_does_not_record_is_said_until_it_is_stated(tmp_path, capsys):

@@ -286,6 +286,15 @@ def test_adds_at_once_all_land(tmp_path):
     assert len(StoredGallery(tmp_path / "site").open().crops) == len(arrays["gallery_person"])
 
 
+def test_another_users_gallery_is_not_called_missing(tmp_path, monkeypatch):
+    def denied(path, **_):
+        raise PermissionError(13, "Permission denied", str(path))
+
+    with monkeypatch.context() as patched:  # Root may read any folder.
+        patched.setattr(Path, "stat", denied)
+        assert "may not read" in refusal("gallery", "list", tmp_path)
+
+
 def test_mistakes_are_explained_and_change_nothing(site, days, tmp_path):
     before, foreign = site.list(), feature_file(tmp_path / "f.npz", feature_arrays())
     shutil.copytree(days[0].parent / "gate", tmp_path / "yard")

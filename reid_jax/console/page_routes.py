@@ -2,9 +2,11 @@
 
 import asyncio
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Form, Query, Response, UploadFile
+from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import HTMLResponse, JSONResponse
 
 from reid_jax.console import sightings, study_report, uploads
@@ -18,6 +20,9 @@ from reid_jax.footage.scenes import Scene
 # Clicks take turns, since one ranking fills the cores. A slow one, such as a method's first use,
 # holds up the next for this long at most.
 TURN_SECONDS = 0.25
+
+# Frames are decoded one at a time, and apart from uploads, as a video may be slow to seek in.
+_frames = ThreadPoolExecutor(1, "frames")
 
 InAddress = Annotated[Place, Query()]
 
@@ -34,7 +39,7 @@ def page_routes(service: ConsoleService) -> APIRouter:
 
     async def click(work: Callable[[], dict[str, Any]]) -> Response:
         async with turn:
-            answer = asyncio.create_task(asyncio.to_thread(work))
+            answer = asyncio.create_task(run_in_threadpool(work))
             await asyncio.wait([answer], timeout=TURN_SECONDS)
         return JSONResponse(await answer)
 
@@ -56,8 +61,8 @@ def page_routes(service: ConsoleService) -> APIRouter:
 
     @routes.get("/api/crops/{id}/frame")
     async def frame(id: str) -> Response:
-        data = await uploads.in_turn(lambda: sightings.frame_around(service.snapshot, id))
-        return Response(data, media_type="image/jpeg")
+        job = _frames.submit(sightings.frame_around, service.snapshot, id)
+        return Response(await asyncio.wrap_future(job), media_type="image/jpeg")
 
     @routes.post("/api/scenes/people")
     async def people(image: UploadFile) -> Response:

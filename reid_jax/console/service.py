@@ -1,7 +1,7 @@
 """What the console does apart from HTTP: start searches, apply actions, describe the result."""
 
 import contextlib
-import functools
+import math
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
@@ -16,10 +16,12 @@ from reid_jax.data import images
 from reid_jax.errors import UserError, check_choice
 from reid_jax.features import UNKNOWN, Crops
 from reid_jax.footage.scenes import Upload
+from reid_jax.matching.travel import has_times
 from reid_jax.report.strips import thumbnail
 from reid_jax.retrieval.log import is_correct, naming
 from reid_jax.retrieval.pictures import checksum_of
-from reid_jax.retrieval.search import PAGE, cell
+from reid_jax.retrieval.rankers import Scope
+from reid_jax.retrieval.search import PAGE, cell, check_window
 from reid_jax.retrieval.site import Site
 
 if TYPE_CHECKING:
@@ -47,8 +49,8 @@ class ConsoleService:
         """With no `method`, a search takes its query's default. `detector` is a name and size."""
         site.gallery.rankers.method(method or site.gallery.default_method)
         self.method, self.study, self.log = method, study, site.log(log)
-        self._load_detector = functools.cache(lambda: self.snapshot.site.detector(*detector))
-        self._detector_fault, self._retry_at = "", 0.0
+        self._detector: Detector | None = None
+        self._detector_named, self._detector_fault, self._retry_at = detector, "", 0.0
         self.problem: str | None = None  # Why the gallery's latest change could not be loaded.
         self.loaded: Snapshot | None  # None while the gallery is empty.
         self.switch_to(Snapshot(site))
@@ -61,12 +63,16 @@ class ConsoleService:
 
     def detector(self) -> Detector:
         """Where the network is shut, each try to download it would hold up every upload."""
-        if monotonic() >= self._retry_at:
+        site = self.snapshot.site
+        if self._detector is None and monotonic() >= self._retry_at:
             try:
-                return self._load_detector()
+                self._detector = site.detector(*self._detector_named)
             except UserError as error:
                 self._detector_fault, self._retry_at = str(error), monotonic() + RETRY_SECONDS
-        raise UserError(self._detector_fault)
+        if self._detector is None:
+            minutes = math.ceil((self._retry_at - monotonic()) / 60)
+            raise UserError(f"{self._detector_fault} The next try is in {minutes} minute(s).")
+        return self._detector
 
     def switch_to(self, snapshot: Snapshot) -> None:
         self.log.follow(snapshot.gallery)
@@ -76,7 +82,8 @@ class ConsoleService:
         return list(dict.fromkeys(filter(None, [*snapshot.gallery.methods, self.method])))
 
     def overview(self) -> dict[str, Any]:
-        snapshot, (recent, _) = self.snapshot, self.log.find("", RECENT_SEARCHES)
+        snapshot = self.snapshot
+        recent = [] if self.study else self.log.find("", RECENT_SEARCHES)[0]
         own = {"methods": self.methods(snapshot), "recent": list(map(dict, recent))}
         return snapshot.overview | own | {"study": self.study, "version": snapshot.version}
 
@@ -105,10 +112,13 @@ class ConsoleService:
     def upload(self, request: Signed, crop: Upload, camera: str = "", time: str = "") -> int:
         """`camera` and `time` say where and when it was taken."""
         snapshot, image = self.snapshot, images.decode(crop.data, crop.name)
+        seconds = times.elapsed(time, "The time") if time else None
+        if seconds is not None and has_times(snapshot.gallery.crops):  # 14:05 is no time of day.
+            check_window(Scope((), after=seconds), snapshot.gallery.crops.time)
         query = Crops(
             snapshot.run.embed([image], [camera] if camera else None),
             np.array([camera or UNKNOWN]),
-            time=np.array([times.elapsed(time, "The time")]) if time else None,
+            time=None if seconds is None else np.array([seconds]),
         )
         picture, checksum = thumbnail(image, PICTURE), checksum_of(crop.data)
         return self._start(snapshot, request, query, picture=picture, checksum=checksum)

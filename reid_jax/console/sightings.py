@@ -1,5 +1,6 @@
 """What a card opens to, and the route that a search's sightings make."""
 
+import functools
 import itertools
 import math
 from typing import Any
@@ -42,12 +43,18 @@ def frame_around(snapshot: Snapshot, id: str) -> bytes:
         raise NotFound(
             f"{video.path} has been moved or replaced. Add the video again from where it now lies."
         )
-    frame = Video(video.path).frame_at(hit.time - (video.start or 0))
+    frame = _opened(video.path, video.checksum).frame_at(hit.time - (video.start or 0))
     image = Image.fromarray(frame.pixels(FRAME_HEIGHT))
     left, top, width, height = np.multiply(hit.box, image.height / frame.shown_size[1])
     corners = left - 2, top - 2, left + width + 2, top + height + 2
     ImageDraw.Draw(image).rectangle(corners, outline=OUTLINE, width=2)
     return images.encode(image)
+
+
+@functools.lru_cache(64)
+def _opened(path: str, checksum: str) -> Video:
+    """Keep what a first seek learns of a video, which may have meant reading it all."""
+    return Video(path)
 
 
 def route(snapshot: Snapshot, record: Record, confirmed: list[int]) -> list[dict[str, Any]]:

@@ -1,5 +1,7 @@
 """A whole picture with people in it: a photo, or one moment of a video."""
 
+from __future__ import annotations  # So that `inspect.signature` works on a public class.
+
 import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple

@@ -95,7 +95,7 @@ class Video:
 
     def frame_at(self, seconds: float) -> Frame:
         """Return the frame that a player shows at a time. Its number goes by the usual rate."""
-        if seconds > SEEK_MARGIN and not self._may_repeat_times():
+        if seconds > SEEK_MARGIN and self._can_seek:
             with contextlib.suppress(self._av.FFmpegError, BadVideo):  # Some formats cannot seek.
                 shown = _shown_at(self.frames(seconds - SEEK_MARGIN), seconds)
                 if shown and self._timed:
@@ -147,14 +147,18 @@ class Video:
         if size is None:
             raise self._unreadable("it has no whole frame")
 
-    def _may_repeat_times(self) -> bool:
+    @cached_property
+    def _can_seek(self) -> bool:
+        """It cannot where it has no times, or where they may repeat."""
         with self._opened() as stream, contextlib.suppress(self._av.FFmpegError):
+            if stream.start_time is None:
+                return False
             packets = (
                 stream.container.demux(stream) if stream.container.format.name in JOINABLE else ()
             )
             stamps = [packet.dts for packet in packets if packet.dts is not None]
-            return bool((np.diff(stamps) * float(stream.time_base) < -RESET).any())
-        return True
+            return not (np.diff(stamps) * float(stream.time_base) < -RESET).any()
+        return False
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[Any]:

@@ -165,7 +165,7 @@ class Embedder:
             read, count, None if cameras is None else as_labels(np.asarray(cameras))
         )
         if count <= plan.rows_per_part:  # Each new thread would keep a large picture's memory.
-            return plan.embed(0)
+            return np.array(plan.embed(0))  # JAX's own buffer is read-only.
         pool = ThreadPoolExecutor(plan.threads)
         try:
             with progress_bar("embedding", count, "image") as bar:

@@ -1,5 +1,7 @@
 """A gallery that is ready to be searched, by any number of searches at once."""
 
+from __future__ import annotations  # So that `inspect.signature` works on a public class.
+
 import functools
 import itertools
 from collections.abc import Mapping, Sequence
@@ -53,6 +55,7 @@ class Gallery:
         self.gone: frozenset[int] = frozenset()  # Rows found to have lost their pictures.
 
         methods, self._once = {**METHODS, **(learned or {})}, Once(keep)
+        self._thresholds = Once()  # They hold `_once`, and a cycle would keep erased vectors.
         self.origins, self.tracks = origins, self._tracks(origins)
         # What is ranked: a row for each track, and for each crop that is in none.
         self.pooled = crops = crops if crops.track is None else self.tracks.pooled(crops)
@@ -137,7 +140,7 @@ class Gallery:
             kept = self._once.kept("strangers", lambda: {"rows": strangers(people, self.crops)})
             return Thresholds(self.rankers, pooled(people[kept["rows"]]))
 
-        return self._once("thresholds", make)
+        return self._thresholds("thresholds", make)
 
     def _tracks(self, origins: Origins | None) -> Tracks:
         if self.crops.track is None or origins is None:

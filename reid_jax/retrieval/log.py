@@ -70,6 +70,7 @@ class Log:
         self.path, self._features, self._lock = path, features, threading.RLock()
         with self._explained():
             self._open()
+        self._features = None  # The log outlives that file's vectors.
 
     def add_search(self, **columns: Any) -> int:
         return self._insert("searches", at=time.time(), **columns)
@@ -172,7 +173,7 @@ class Log:
 
     def _open(self) -> None:
         os.close(os.open(self.path, os.O_CREAT | os.O_RDWR, 0o600))  # It holds pictures of people.
-        self._database = database = sqlite3.connect(self.path, 60, check_same_thread=False)
+        self._database = database = sqlite3.connect(self.path, timeout=60, check_same_thread=False)
         database.row_factory = sqlite3.Row
         database.create_function("holds", 2, _holds)
         database.execute("PRAGMA secure_delete = ON")

@@ -1,4 +1,4 @@
-// Starting from a photo. The browser crops it, so a photo of any size is never sent whole.
+// Starting from a photo. The browser shrinks it for the detector and crops it, so any size will do.
 
 import { $, cameraOptions, clock, element, notify } from "./dom.js";
 import { formOf, request, signed } from "./requests.js";

@@ -79,7 +79,16 @@ class Catalogue:
         self.path = folder / NAME
 
     def exists(self) -> bool:
-        return self.path.exists()
+        """`Path.exists` would take another user's gallery for none."""
+        try:
+            return bool(self.path.stat())
+        except FileNotFoundError, NotADirectoryError:
+            return False
+        except PermissionError as error:
+            raise UserError(
+                f"You may not read {self.path.parent}. A gallery is private: use its owner's "
+                "account, or have them share it."
+            ) from error
 
     def check_exists(self) -> None:
         if not self.exists():

@@ -1,5 +1,7 @@
 """Adds to a gallery folder, lists it, erases from it, and opens it for searching."""
 
+from __future__ import annotations  # So that `inspect.signature` works on a public class.
+
 import itertools
 import os
 from collections.abc import Callable, Collection, Sequence

@@ -1,5 +1,6 @@
 """The part of a gallery's catalogue that knows its videos, and every box of their tracks."""
 
+import functools
 import hashlib
 import os
 import sqlite3
@@ -31,7 +32,7 @@ class StoredVideo(NamedTuple):
         """Say whether its path still holds this recording."""
         path = self.path
         return os.path.isfile(path) and (
-            stamp(path) == self.stamp or checksum(path) == self.checksum
+            (now := stamp(path)) == self.stamp or _checksum_at(path, now) == self.checksum
         )
 
 
@@ -108,6 +109,12 @@ class Videos:
 def stamp(path: str) -> str:
     status = os.stat(path)
     return f"{status.st_size} {status.st_mtime_ns}"
+
+
+@functools.lru_cache(1024)
+def _checksum_at(path: str, stamp: str) -> str:
+    """A copied video has a new stamp for good, and each of its frames would hash it again."""
+    return checksum(path)
 
 
 def checksum(path: str) -> str:
