@@ -234,7 +234,7 @@ def test_two_processes_run_with_data_and_workdir_in_a_bucket(bucket, start_two, 
     processes = start_two(
         "-m", "reid_jax.main", *flags, "--workdir=gs://bucket/run", env=bucket.env
     )
-    assert [finish(each)[0].count("Fixed Set Protocol") for each in processes] == [1, 0]
+    assert [finish(each)[0].count("Fixed Set Protocol: ") for each in processes] == [1, 0]
     assert len(bucket.names("run/manifests/.*")) == 1
     assert b"in 2 process" in bucket.objects["run/fsp/results.json"].data
     # The processes are on one host, so each shard and the training pixels are fetched once.
