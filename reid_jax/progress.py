@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import sys
+import threading
 from collections.abc import Iterator, Mapping
 from datetime import timedelta
 from time import monotonic
@@ -14,10 +15,17 @@ if TYPE_CHECKING:  # It is slow to import, and a quick verb seldom needs it.
 FIRST_GAP, LONGEST_GAP = 20, 600  # Seconds between a log's lines. The gap doubles.
 
 
-def note(message: str) -> None:
+@functools.cache
+def _tqdm() -> type[tqdm]:
     from tqdm import tqdm
 
-    tqdm.write(message, file=sys.stderr)
+    # Its own lock starts a helper process, which warns of a leak when this one is terminated.
+    tqdm.set_lock(threading.RLock())
+    return tqdm
+
+
+def note(message: str) -> None:
+    _tqdm().write(message, file=sys.stderr)
 
 
 note_once = functools.cache(note)  # For what is said of a file that several steps read.
@@ -56,8 +64,6 @@ def progress_bar(
     if not sys.stderr.isatty():
         yield LoggedProgress(title, total, initial)
         return
-    from tqdm import tqdm
-
     timing = {"mininterval": 0.5, "delay": 0.5, "leave": None}  # Inner bars go.
-    with tqdm(desc=title, total=total, unit=unit, initial=initial, **timing) as bar:
+    with _tqdm()(desc=title, total=total, unit=unit, initial=initial, **timing) as bar:
         yield bar
