@@ -7,9 +7,11 @@ import pytest
 import safetensors.numpy
 from conftest import QUICK, cli, refusal
 from flax.traverse_util import flatten_dict
+from jax.random import key
 from pytorch import seeded
 
 from reid_jax import Run, UserError
+from reid_jax.experiments.pipeline import Pipeline
 
 
 def state(path, **settings):
@@ -95,7 +97,9 @@ def fine_tuned(weights, workdir, *flags):
     return Run.load(workdir)
 
 
-def test_training_starts_from_a_checkpoint_with_its_architecture_and_its_head(tmp_path):
+def test_training_starts_from_a_checkpoints_architecture_and_head(tmp_path, monkeypatch):
+    # An OSNet's step takes a minute to compile, and only its start is checked.
+    monkeypatch.setattr(Pipeline, "fit", lambda _, task, stage: task.initial_variables(key(0)))
     path = seeded.checkpoint("osnet_ain_x0_25", tmp_path)
     start, run = Run.load(path), fine_tuned(path, tmp_path / "run", "--config.backbone.size=64,32")
     architecture = run.embedder.architecture
@@ -103,7 +107,7 @@ def test_training_starts_from_a_checkpoint_with_its_architecture_and_its_head(tm
     assert architecture.size == (64, 32)
     before, after = (flatten_dict(each.backbone.variables["params"]) for each in (start, run))
     assert before.keys() == after.keys()
-    assert all(np.array_equal(before[key], after[key]) for key in before)
+    assert all(np.array_equal(before[name], after[name]) for name in before)
 
 
 def test_training_starts_from_a_run_and_may_change_the_head(run, tmp_path):

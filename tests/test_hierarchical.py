@@ -88,20 +88,15 @@ def test_a_finished_box_is_not_tested_on_its_own_training_images(trained, people
     assert "of these test images" in refusal("run", "hierarchical", *flags)
 
 
-def test_the_grid_validates_on_training_people(trained, monkeypatch):
+def test_the_grid_validates_on_training_people(tmp_path, monkeypatch):
     monkeypatch.setattr("reid_jax.papers.siamese_cascade.box.GRID", [(0.002, 0.01)])
     monkeypatch.setattr("reid_jax.papers.siamese_cascade.box.GRID_SPLITS", 2)
-    flags = [
-        "--config.cascade.backbone=",
-        "--config.siamese.steps=5",
-        "--config.cascade.grid",
-        "--workdir",
-        trained / "grid",
-    ]
-    cli("run", "hierarchical:demo", *BOX, *flags)
-    results = results_of(trained / "grid", "hierarchical")
+    flags = "cascade.grid cascade.backbone= siamese.steps=5 siamese.people_per_batch=3"
+    flags = [f"--config.{each}" for each in (*flags.split(), "data.generated_people=18")]
+    cli("run", "hierarchical:demo", *BOX, *flags, "--workdir", tmp_path)
+    results = results_of(tmp_path, "hierarchical")
     assert results["meta"]["steps_trained"] == 3 * 5 and results["rows"][-1]["l2"] == 0.01
-    assert "Scoring 10 of the training people, not the test." in results["meta"]["notes"]
+    assert "Scoring 4 of the training people, not the test." in results["meta"]["notes"]
 
 
 def test_the_scales_change_neither_the_first_scores_nor_how_a_network_is_stored(people):

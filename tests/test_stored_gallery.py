@@ -208,11 +208,11 @@ def test_remove_leaves_no_trace_here_or_in_any_log(run, site, days, tmp_path):
         assert "confirm" not in str(exported(client, 2))
 
 
-def test_another_model_keeps_the_ids_and_the_log(site, days, tmp_path):
+def test_another_model_keeps_the_ids_and_the_log(site, run, days, tmp_path):
     client, ids = client_of(open_site(None, site.folder)), site.open().ids.tolist()
     for state in (start(client), upload_to(client, site.open().picture(0))):
         act(client, state, "confirm", id=ids[4])
-    cli("run", "cmc", *QUICK, "--config.backbone.steps=10", "--workdir", tmp_path / "other")
+    cli("run", "cmc", *QUICK, f"--config.backbone.weights={run}", "--workdir", tmp_path / "other")
     assert "gallery embed" in refusal(
         "gallery", "add", site.folder, days[0], "--model", tmp_path / "other"
     )
