@@ -113,7 +113,8 @@ class ConsoleService:
         """`camera` and `time` say where and when it was taken."""
         snapshot, image = self.snapshot, images.decode(crop.data, crop.name)
         seconds = times.elapsed(time, "The time") if time else None
-        if seconds is not None and has_times(snapshot.gallery.crops):  # 14:05 is no time of day.
+        # "14:05" reads as 845 seconds, which no dated sighting can be compared with.
+        if seconds is not None and has_times(snapshot.gallery.crops):
             check_window(Scope((), after=seconds), snapshot.gallery.crops.time)
         query = Crops(
             snapshot.run.embed([image], [camera] if camera else None),

@@ -67,10 +67,9 @@ NO_QUERY = (
 class Log:
     def __init__(self, path: str, features: FeatureSet | None = None) -> None:
         """`features` is the file that is served, which a log of version 1 needs."""
-        self.path, self._features, self._lock = path, features, threading.RLock()
+        self.path, self._lock = path, threading.RLock()
         with self._explained():
-            self._open()
-        self._features = None  # The log outlives that file's vectors.
+            self._open(features)
 
     def add_search(self, **columns: Any) -> int:
         return self._insert("searches", at=time.time(), **columns)
@@ -171,7 +170,7 @@ class Log:
                 database.execute("BEGIN IMMEDIATE")
                 yield database
 
-    def _open(self) -> None:
+    def _open(self, features: FeatureSet | None = None) -> None:
         os.close(os.open(self.path, os.O_CREAT | os.O_RDWR, 0o600))  # It holds pictures of people.
         self._database = database = sqlite3.connect(self.path, timeout=60, check_same_thread=False)
         database.row_factory = sqlite3.Row
@@ -182,19 +181,19 @@ class Log:
             version = database.execute("PRAGMA user_version").fetchone()[0]
             check_version(self.path, version, FORMAT_VERSION)
             if version == 1:
-                self._upgrade()
+                self._upgrade(features)
             if version < FORMAT_VERSION:
                 for statement in (*VERSION_2 * (not version), *FROM_VERSION_2):
                     database.execute(statement)
                 database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
-            if version == 1 and self._features:
-                self._mark_correct(self._features)
+            if version == 1 and features:
+                self._mark_correct(features)
             database.execute("SELECT 1 FROM searches")  # It may be another kind of database.
         self._inode = os.stat(self.path).st_ino
 
-    def _upgrade(self) -> None:
+    def _upgrade(self, features: FeatureSet | None) -> None:
         """Version 1 named crops by their rows in one feature file."""
-        database, features = self._database, self._features
+        database = self._database
         (fingerprint,) = database.execute("SELECT fingerprint FROM gallery").fetchone()
         if not features or features["gallery"].fingerprint() != fingerprint:
             raise UserError(
